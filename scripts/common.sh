@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Sourced by every script: strict mode, the repository as working folder, and set-up helpers.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+TOOLS="$PWD/.tools"
+export PATH="$TOOLS/python/bin:$PATH"
+
+# apt_install PACKAGE...
+apt_install() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these with your package manager, then run this again: $*" >&2
+    return 1
+  fi
+  local elevated=(env DEBIAN_FRONTEND=noninteractive)
+  [[ $EUID -eq 0 ]] || elevated=(sudo "${elevated[@]}")
+  "${elevated[@]}" apt-get update -qq
+  "${elevated[@]}" apt-get install -qq --no-install-recommends "$@"
+}
+
+# when_changed NAME FILE COMMAND...: runs COMMAND unless it last succeeded on this content of FILE.
+when_changed() {
+  local stamp="$TOOLS/stamps/$1" input=$2
+  shift 2
+  cmp -s "$input" "$stamp" && return
+  "$@"
+  mkdir -p "$(dirname "$stamp")"
+  cp "$input" "$stamp"
+}
