@@ -1,0 +1,1 @@
+"""Starts hubs and their surroundings, and talks to them as outside programs do."""
