@@ -1,0 +1,93 @@
+//! One replica's rate limits, shared by its workers.
+
+use std::hash::Hash;
+use std::net::{IpAddr, Ipv6Addr};
+use std::num::NonZeroU32;
+
+use governor::clock::Clock;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+
+use crate::config::Settings;
+use crate::error::{Code, Error, Result};
+use crate::ids::{Account, ServiceId};
+
+const SERVICE_RATE_FACTOR: NonZeroU32 = NonZeroU32::new(50).unwrap();
+const SIGN_INS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(10).unwrap();
+const ENTRIES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+
+pub struct Limit<K: Hash + Eq + Clone> {
+    limiter: DefaultKeyedRateLimiter<K>,
+    refusal: String,
+}
+
+impl<K: Hash + Eq + Clone> Limit<K> {
+    fn new(quota: Quota, refusal: String) -> Self {
+        Self { limiter: RateLimiter::keyed(quota), refusal }
+    }
+
+    pub fn check(&self, key: &K) -> Result<()> {
+        self.limiter.check_key(key).map_err(|not_until| {
+            let wait_ms = not_until.wait_time_from(self.limiter.clock().now()).as_millis() as i64 + 1;
+            Error::uncharged(Code::RateLimited, format!("{} Try again in {wait_ms} ms.", self.refusal))
+                .retry_after_ms(wait_ms)
+        })
+    }
+
+    fn forget_idle(&self) {
+        self.limiter.retain_recent();
+        self.limiter.shrink_to_fit();
+    }
+}
+
+pub struct Limits {
+    pub account: Limit<Account>,
+    pub service: Limit<ServiceId>,
+    /// Requests with no valid credential.
+    pub address: Limit<IpAddr>,
+    /// Attempts on one email address.
+    pub sign_in: Limit<String>,
+    /// Sign-ins, sign-ups and registrations from one address.
+    pub entry: Limit<IpAddr>,
+}
+
+impl Limits {
+    pub fn new(settings: &Settings) -> Self {
+        let per_account = settings.rate_limit;
+        let per_address = settings.address_rate_limit.unwrap_or(per_account);
+        let per_service = settings.service_rate_limit.unwrap_or(per_account.saturating_mul(SERVICE_RATE_FACTOR));
+        // governor counts in nanoseconds.
+        let per_second = |rate: NonZeroU32| Quota::per_second(rate.min(NonZeroU32::new(1_000_000_000).unwrap_or(rate)));
+        Self {
+            account: Limit::new(per_second(per_account), format!("The account may make {per_account} calls a second.")),
+            service: Limit::new(per_second(per_service), format!("The service takes {per_service} calls a second.")),
+            address: Limit::new(
+                per_second(per_address),
+                format!("Without a credential, one address may make {per_address} requests a second."),
+            ),
+            sign_in: Limit::new(
+                Quota::per_minute(SIGN_INS_PER_MINUTE),
+                "There were too many attempts to sign in.".into(),
+            ),
+            entry: Limit::new(
+                Quota::per_minute(ENTRIES_PER_MINUTE),
+                "There were too many attempts from this address.".into(),
+            ),
+        }
+    }
+
+    pub fn forget_idle(&self) {
+        self.account.forget_idle();
+        self.service.forget_idle();
+        self.address.forget_idle();
+        self.sign_in.forget_idle();
+        self.entry.forget_idle();
+    }
+}
+
+/// One IPv6 customer has a whole /64, so that counts as one address.
+pub fn address_key(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}

@@ -1,0 +1,47 @@
+//! The roles of API keys and members.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Owner,
+    Developer,
+    Finance,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    /// See balances, charges, tokens and services.
+    Read,
+    /// Publish services and manage tokens.
+    Build,
+    /// Statements, top-ups, refunds and payouts.
+    Money,
+    /// Keys, members, webhooks, approvals and the stop.
+    Govern,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Owner, Self::Developer, Self::Finance];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Developer => "developer",
+            Self::Finance => "finance",
+        }
+    }
+
+    pub fn may(self, permission: Permission) -> bool {
+        matches!(
+            (self, permission),
+            (Self::Owner, _)
+                | (_, Permission::Read)
+                | (Self::Developer, Permission::Build)
+                | (Self::Finance, Permission::Money)
+        )
+    }
+}

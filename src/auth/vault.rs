@@ -1,0 +1,48 @@
+//! Encryption at rest, and identifiers that only this hub can derive.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::hmac_sha256;
+use crate::config::Secret;
+use crate::digest::Digest;
+
+/// Holds one key. The hub's data key is itself kept sealed by a vault made from the secret, so rotating the secret
+/// reseals only that key.
+pub struct Vault {
+    cipher: RandomizedNonceKey,
+    deriver: hmac::Key,
+}
+
+impl Vault {
+    pub fn new(key: &[u8]) -> Self {
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM, &hmac_sha256(key, b"stallage encryption").0);
+        Self {
+            cipher: cipher.expect("a digest is a valid AES-256 key"),
+            deriver: hmac::Key::new(hmac::HMAC_SHA256, &hmac_sha256(key, b"stallage derivation").0),
+        }
+    }
+
+    pub fn of_secret(secret: &Secret) -> Self {
+        Self::new(secret.expose().as_bytes())
+    }
+
+    /// `owner` is bound to the result, which then opens for no one else.
+    pub fn seal(&self, owner: &str, plain: &[u8]) -> String {
+        let mut sealed = plain.to_vec();
+        let nonce = self.cipher.seal_in_place_append_tag(Aad::from(owner), &mut sealed).expect("the input is small");
+        sealed.extend_from_slice(nonce.as_ref());
+        BASE64_STANDARD.encode(sealed)
+    }
+
+    pub fn open(&self, owner: &str, sealed: &str) -> Option<Vec<u8>> {
+        let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
+        let (body, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
+        Some(self.cipher.open_in_place(Nonce::from(&*nonce), Aad::from(owner), body).ok()?.to_vec())
+    }
+
+    pub fn derive(&self, parts: &[&str]) -> Digest {
+        Digest::from_slice(hmac::sign(&self.deriver, &Digest::of_parts(parts).0).as_ref())
+    }
+}

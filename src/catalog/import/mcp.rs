@@ -1,0 +1,79 @@
+//! Makes a manifest from the tools that an MCP server lists.
+
+use serde_json::{Value, json};
+
+use super::description::entries;
+use super::schema::is_usable_pattern;
+use super::{Imported, Options, Skipped, check_something_to_sell, finish, names, operation, summary};
+use crate::catalog::manifest::{DESCRIPTION_MAX_CHARS, Kind, Manifest, Parameter, Place, ToolSpec};
+use crate::catalog::schema::{InputSchema, shortened};
+use crate::error::Result;
+
+/// What an MCP server says of itself.
+#[derive(Default)]
+pub struct Listed {
+    pub title: Value,
+    pub instructions: Value,
+    pub tools: Vec<Value>,
+    pub warnings: Vec<String>,
+}
+
+pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported> {
+    let own_name = |tool: &Value| tool["name"].as_str().unwrap_or_default().to_owned();
+    let own_names: Vec<_> = listed.tools.iter().map(own_name).collect();
+    let names = names::for_mcp_tools(own_names.iter().map(String::as_str));
+    let (mut tools, mut skipped) = (Vec::new(), Vec::new());
+    for ((listed, own_name), name) in listed.tools.iter().zip(own_names).zip(names) {
+        if !options.selects([&name, &own_name], "", &[]) {
+            continue;
+        }
+        let mut input = listed
+            .get("inputSchema")
+            .filter(|schema| schema.is_object())
+            .cloned()
+            .unwrap_or_else(|| json!({ "type": "object" }));
+        remove_unusable_patterns(&mut input);
+        let about = listed["description"].as_str().or(listed["title"].as_str()).unwrap_or_default();
+        let tool = ToolSpec {
+            upstream_name: (name != own_name).then(|| own_name.clone()),
+            name,
+            description: shortened(about.trim(), DESCRIPTION_MAX_CHARS - 1),
+            parameters: entries(&input["properties"]).filter_map(header_copy).collect(),
+            input: InputSchema::new(&input),
+            ..ToolSpec::default()
+        };
+        let needs_tasks = listed["execution"]["taskSupport"] == "required";
+        match if needs_tasks { Err("it runs only as an MCP task".into()) } else { operation::check(tool, Kind::Mcp) } {
+            Ok(tool) => tools.push(tool),
+            Err(reason) => skipped.push(Skipped { operation: own_name, reason }),
+        }
+    }
+    check_something_to_sell(&tools, &skipped)?;
+    let manifest = Manifest {
+        name: options.name.clone(),
+        description: summary(&listed.title, &listed.instructions),
+        kind: Kind::Mcp,
+        url: options.url.as_deref().unwrap_or(url).into(),
+        price: Some(options.price),
+        tools,
+        ..Manifest::default()
+    };
+    finish(Imported { manifest, skipped, notes: listed.warnings })
+}
+
+/// The server wants a marked argument repeated in a header.
+fn header_copy((argument, schema): (&String, &Value)) -> Option<(String, Parameter)> {
+    let name = Some(format!("Mcp-Param-{}", schema["x-mcp-header"].as_str()?));
+    Some((argument.clone(), Parameter { place: Place::Header, name, ..Parameter::default() }))
+}
+
+fn remove_unusable_patterns(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|keyword, value| keyword != "pattern" || value.as_str().is_none_or(is_usable_pattern));
+            fields.values_mut().for_each(remove_unusable_patterns);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_unusable_patterns),
+        _ => {}
+    }
+}

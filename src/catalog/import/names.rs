@@ -1,0 +1,68 @@
+//! Names that every MCP host and model API accepts.
+
+use std::collections::HashMap;
+
+use crate::catalog::manifest::TOOL_NAME_MAX;
+use crate::digest::Digest;
+
+const ARGUMENT_NAME_MAX: usize = 64;
+
+/// `getPetByID` and `repos/get-content` become `get_pet_by_id` and `repos_get_content`.
+fn snake_case(text: &str) -> String {
+    let letters: Vec<char> = text.chars().collect();
+    let mut name = String::new();
+    for (index, letter) in letters.iter().enumerate() {
+        let before = index.checked_sub(1).map_or(' ', |index| letters[index]);
+        let ends_acronym = before.is_ascii_uppercase() && letters.get(index + 1).is_some_and(char::is_ascii_lowercase);
+        let starts_word =
+            letter.is_ascii_uppercase() && (before.is_ascii_lowercase() || before.is_ascii_digit() || ends_acronym);
+        if (starts_word || !letter.is_ascii_alphanumeric()) && !name.is_empty() && !name.ends_with('_') {
+            name.push('_');
+        }
+        name.extend(letter.is_ascii_alphanumeric().then(|| letter.to_ascii_lowercase()));
+    }
+    name.trim_end_matches('_').into()
+}
+
+/// Cuts an ASCII `name` to fit, and marks it with a hash of `identity`, which no other change can alter.
+pub fn marked(name: &str, identity: &str, length_max: usize) -> String {
+    let kept = name[..name.len().min(length_max - 7)].trim_end_matches('_');
+    format!("{}_{}", if kept.is_empty() { "tool" } else { kept }, &Digest::of(identity.as_bytes()).hex()[..6])
+}
+
+/// A name for each pair of preferred name and unique identity. It depends on the others only if they collide.
+pub fn for_tools(wanted: impl Iterator<Item = (String, String)>) -> Vec<String> {
+    settle(wanted.map(|(preferred, identity)| (snake_case(&preferred), identity)).collect())
+}
+
+/// Keeps an MCP server's names wherever they are legal already.
+pub fn for_mcp_tools<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let is_legal = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
+    settle(names.map(|name| (if is_legal(name) { name.into() } else { snake_case(name) }, name.into())).collect())
+}
+
+fn settle(wanted: Vec<(String, String)>) -> Vec<String> {
+    let mut uses: HashMap<&str, usize> = HashMap::new();
+    for (name, _) in &wanted {
+        *uses.entry(name).or_default() += 1;
+    }
+    let settle_one = |(name, identity): &(String, String)| {
+        let fits = (1..=TOOL_NAME_MAX).contains(&name.len()) && (uses[name.as_str()] == 1 || name == identity);
+        if fits { name.clone() } else { marked(name, identity, TOOL_NAME_MAX) }
+    };
+    wanted.iter().map(settle_one).collect()
+}
+
+/// The parameter's own name if it is legal and free, and otherwise one that still reads like it.
+pub fn for_argument(name: &str, place: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let spelled = name.replace("<=", "_lte").replace(">=", "_gte").replace('<', "_lt").replace('>', "_gt");
+    let is_legal = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-' | '.');
+    let legal =
+        spelled.split(|letter| !is_legal(letter)).filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join("_");
+    [legal.clone(), format!("{place}_{legal}")]
+        .into_iter()
+        .find(|candidate| !legal.is_empty() && candidate.len() <= ARGUMENT_NAME_MAX && !is_taken(candidate))
+        .unwrap_or_else(|| {
+            marked(if legal.is_empty() { place } else { &legal }, &format!("{place} {name}"), ARGUMENT_NAME_MAX)
+        })
+}

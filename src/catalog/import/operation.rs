@@ -1,0 +1,182 @@
+//! Makes one tool from one operation.
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+
+use super::description::{Description, Operation, entries};
+use super::schema::{self, Converter};
+use super::security::Security;
+use super::{body, names, summary};
+use crate::catalog::manifest::{self, Kind, Manifest, Parameter, Place, Style, ToolSpec};
+use crate::catalog::route::Template;
+use crate::catalog::schema::InputSchema;
+
+/// A schema above this would crowd a model's context, so it is cut to a lesser depth.
+const SCHEMA_TARGET_BYTES: usize = 24 << 10;
+const DEPTHS: [usize; 6] = [8, 4, 3, 2, 1, 0];
+
+/// A tool's arguments as they are gathered.
+#[derive(Default)]
+pub struct Arguments {
+    pub properties: Map<String, Value>,
+    pub required: Vec<String>,
+    pub parameters: IndexMap<String, Parameter>,
+    pub allows_others: bool,
+}
+
+impl Arguments {
+    /// `how.name` is the provider's name for it.
+    pub fn add(&mut self, mut how: Parameter, schema: Map<String, Value>, required: bool) {
+        let place = format!("{:?}", how.place).to_lowercase();
+        let argument = names::for_argument(how.name.as_deref().unwrap_or_default(), &place, |name| {
+            self.properties.contains_key(name)
+        });
+        how.name.take_if(|name| *name == argument);
+        self.required.extend(required.then(|| argument.clone()));
+        self.properties.insert(argument.clone(), schema.into());
+        self.parameters.insert(argument, how);
+    }
+}
+
+pub fn tool<'a>(
+    description: &Description<'a>,
+    schemas: &Converter<'a>,
+    operation: &Operation<'a>,
+    name: String,
+    security: &Security,
+) -> Result<ToolSpec, String> {
+    let mut about = summary(&operation.fields["summary"], &operation.fields["description"]);
+    if about.is_empty() {
+        about = operation.label();
+    }
+    let mut tool = ToolSpec {
+        name,
+        description: if operation.fields["deprecated"] == true { format!("Deprecated. {about}") } else { about },
+        method: Some(operation.method.to_uppercase()),
+        // A `#suffix` only keeps two entries for one path apart.
+        path: operation.path.split('#').next().map(|path| format!("/{}", path.trim_start_matches('/'))),
+        ..ToolSpec::default()
+    };
+    let template = Template::parse(&tool.path()).map_err(|problem| format!("its path is unusable: {problem}"))?;
+    let parameters = description.parameters(operation)?;
+    for depth_max in DEPTHS {
+        schemas.restart(depth_max);
+        let mut arguments = Arguments::default();
+        add_parameters(description, schemas, &parameters, &template, security, &mut arguments)?;
+        tool.body = body::add(description, schemas, operation, &parameters, security, &mut arguments)?;
+        let Arguments { properties, required, parameters, allows_others } = arguments;
+        let mut input = json!({ "type": "object", "properties": properties });
+        if !required.is_empty() {
+            input["required"] = required.into();
+        }
+        if !allows_others {
+            input["additionalProperties"] = false.into();
+        }
+        (tool.input, tool.parameters) = (InputSchema::new(&input), parameters);
+        if !schemas.gave_up() && tool.input.size_bytes() <= SCHEMA_TARGET_BYTES {
+            break;
+        }
+    }
+    drop_defaults(&mut tool, &template);
+    check(tool, Kind::Http)
+}
+
+/// Puts a tool through the checks that publishing will, so that an odd one is skipped and the rest register.
+pub fn check(tool: ToolSpec, kind: Kind) -> Result<ToolSpec, String> {
+    let service = Manifest { kind, price: Some(Default::default()), ..Manifest::default() };
+    service.check_tool(&tool).map_err(|fault| format!("its `{}` is unusable: {}", fault.field, fault.problem))?;
+    Ok(tool)
+}
+
+fn add_parameters<'a>(
+    description: &Description<'a>,
+    schemas: &Converter<'a>,
+    parameters: &[&'a Value],
+    template: &Template,
+    security: &Security,
+    arguments: &mut Arguments,
+) -> Result<(), String> {
+    let in_path =
+        |name: &str| parameters.iter().find(|parameter| parameter["in"] == "path" && parameter["name"] == name);
+    // Path arguments come first, so that they keep their names. One that is not declared is still needed.
+    for name in template.placeholders().collect::<indexmap::IndexSet<_>>() {
+        let (how, schema) = match in_path(name) {
+            Some(parameter) => read_parameter(description, schemas, parameter, Place::Path)?,
+            None => (Parameter { place: Place::Path, name: Some(name.into()), ..Parameter::default() }, Map::new()),
+        };
+        arguments.add(how, schema, true);
+    }
+    for parameter in parameters {
+        let (name, place) =
+            (parameter["name"].as_str().unwrap_or_default(), parameter["in"].as_str().unwrap_or_default());
+        let is_ours = place == "header" && !manifest::is_settable_header(name);
+        let is_fixed = place == "query" && template.fixed_query.iter().any(|(fixed, _)| fixed == name);
+        if is_ours || is_fixed || security.hides(name, place, &parameter["description"]) {
+            continue;
+        }
+        let place = match place {
+            "querystring" => Place::Query,
+            "query" | "header" | "cookie" => place.parse()?,
+            _ => continue,
+        };
+        let (how, schema) = read_parameter(description, schemas, parameter, place)?;
+        arguments.add(how, schema, parameter["required"] == true);
+    }
+    Ok(())
+}
+
+pub fn read_parameter<'a>(
+    description: &Description<'a>,
+    schemas: &Converter<'a>,
+    parameter: &'a Value,
+    place: Place,
+) -> Result<(Parameter, Map<String, Value>), String> {
+    let mut how = Parameter { place, name: parameter["name"].as_str().map(str::to_owned), ..Parameter::default() };
+    let written = if description.is_swagger {
+        if parameter["type"] == "array" && matches!(place, Place::Query | Place::Body) {
+            (how.style, how.explode) = match parameter["collectionFormat"].as_str() {
+                Some("multi") => (None, None),
+                Some("ssv") => (Some(Style::SpaceDelimited), None),
+                Some("tsv") => (Some(Style::TabDelimited), None),
+                Some("pipes") => (Some(Style::PipeDelimited), None),
+                _ => (None, Some(false)),
+            };
+        }
+        parameter
+    } else if let Some((media_type, content)) = entries(&parameter["content"]).next() {
+        how.style = (media_type.contains("json") && parameter["in"] != "querystring").then_some(Style::Json);
+        &content["schema"]
+    } else {
+        read_style(parameter, &mut how);
+        &parameter["schema"]
+    };
+    let mut schema = schemas.convert(written)?;
+    if parameter["type"] != "file" {
+        schema.extend(schema::description(parameter, 0));
+    }
+    Ok((how, schema))
+}
+
+/// Keeps a style, and `explode`, only where they differ from the place's default.
+pub fn read_style(written: &Value, how: &mut Parameter) {
+    let default = if matches!(how.place, Place::Path | Place::Header) { Style::Simple } else { Style::Form };
+    let style = written["style"].as_str().and_then(|style| style.parse().ok()).unwrap_or(default);
+    how.style = Some(style).filter(|style| *style != default);
+    how.explode =
+        written["explode"].as_bool().filter(|explode| *explode != (style == Style::Form) && style != Style::DeepObject);
+}
+
+/// Leaves out what a manifest need not say, so that it stays readable.
+fn drop_defaults(tool: &mut ToolSpec, template: &Template) {
+    let takes_body = !matches!(tool.method.as_deref(), Some("GET" | "HEAD" | "DELETE"));
+    let rest = match &tool.body {
+        Some(body) if body.media_type != "none" && body.argument.is_none() => Place::Body,
+        _ => Place::Query,
+    };
+    let default_type = if takes_body { "application/json" } else { "none" };
+    tool.body.take_if(|body| body.media_type == default_type && body.argument.is_none());
+    tool.parameters.retain(|argument, how| {
+        let place = if template.placeholders().any(|name| name == argument) { Place::Path } else { rest };
+        *how != Parameter { place, ..Parameter::default() }
+    });
+}

@@ -1,0 +1,92 @@
+//! Turns a description's security schemes into the manifest's `auth`, and says which parameters to hide.
+
+use serde_json::Value;
+
+use super::description::{Description, Operation, entries, list};
+use crate::catalog::credential::Auth;
+
+#[derive(Default)]
+pub struct Security {
+    pub auth: Option<Auth>,
+    /// The names of API keys, in lower case.
+    key_names: Vec<String>,
+}
+
+impl Security {
+    /// Whether a parameter is the provider's credential, which no buyer may see or set.
+    pub fn hides(&self, name: &str, place: &str, about: &Value) -> bool {
+        let name = name.to_lowercase();
+        let about = about.as_str().unwrap_or_default().to_lowercase();
+        // Some descriptions repeat their bearer token as an ordinary parameter.
+        let repeats_token = matches!(name.as_str(), "token" | "access_token")
+            && self.auth.is_some()
+            && (place == "header"
+                || about.is_empty() && place != "body"
+                || about.contains("authentication")
+                || about.contains("access token"));
+        place != "path" && (self.key_names.contains(&name) || repeats_token)
+    }
+}
+
+/// Takes the scheme that most of the chosen operations use; an API key wins a tie, since it never expires.
+pub fn choose(
+    description: &Description<'_>,
+    operations: &[(&Operation<'_>, String)],
+    service: &str,
+    notes: &mut Vec<String>,
+) -> Security {
+    let root = description.root;
+    let declared =
+        if description.is_swagger { &root["securityDefinitions"] } else { &root["components"]["securitySchemes"] };
+    let schemes: Vec<_> =
+        entries(declared).filter_map(|(name, scheme)| Some((name, description.resolve(scheme).ok()?))).collect();
+    let uses = |name: &str| {
+        let requires = |operation: &Operation<'_>| {
+            list(operation.fields.get("security").unwrap_or(&root["security"]))
+                .iter()
+                .any(|option| option.get(name).is_some())
+        };
+        operations.iter().filter(|(operation, _)| requires(operation)).count()
+    };
+    let variable = |what: &str| format!("{}_{what}", service.to_uppercase().replace('-', "_"));
+    let usable =
+        schemes.iter().rev().filter_map(|(name, scheme)| Some((uses(name), auth_of(scheme, &variable)?, *scheme)));
+    let chosen = usable.max_by_key(|(uses, auth, scheme)| (*uses, scheme["type"] == "apiKey", auth.bearer.is_some()));
+    if let Some((_, auth, scheme)) = &chosen {
+        let variables = if auth.username.is_some() {
+            format!("{} and {}", variable("USERNAME"), variable("PASSWORD"))
+        } else {
+            variable("API_KEY")
+        };
+        notes.push(format!(
+            "The API takes a credential. Set {variables} in the environment before publishing, or remove `auth`."
+        ));
+        if matches!(scheme["type"].as_str(), Some("oauth2" | "openIdConnect")) {
+            notes.push("The hub does not run OAuth flows: give it a long-lived access token.".into());
+        }
+    }
+    let key_names = schemes
+        .iter()
+        .filter(|(_, scheme)| scheme["type"] == "apiKey")
+        .filter_map(|(_, scheme)| scheme["name"].as_str());
+    Security { auth: chosen.map(|(_, auth, _)| auth), key_names: key_names.map(str::to_lowercase).collect() }
+}
+
+fn auth_of(scheme: &Value, variable: &impl Fn(&str) -> String) -> Option<Auth> {
+    let placeholder = |what: &str| Some(format!("${{{}}}", variable(what)));
+    let word = |field: &str| scheme[field].as_str().unwrap_or_default().to_lowercase();
+    let (name, secret) = (scheme["name"].as_str().map(str::to_owned), placeholder("API_KEY"));
+    let auth = match (word("type").as_str(), word("in").as_str(), word("scheme").as_str()) {
+        ("apikey", "header", _) => Auth { header: name, secret, ..Auth::default() },
+        ("apikey", "query", _) => Auth { query: name, secret, ..Auth::default() },
+        ("apikey", "cookie", _) => {
+            Auth { header: Some("Cookie".into()), secret: Some(format!("{}={}", name?, secret?)), ..Auth::default() }
+        }
+        ("basic", ..) | ("http", _, "basic") => {
+            Auth { username: placeholder("USERNAME"), password: placeholder("PASSWORD"), ..Auth::default() }
+        }
+        ("http", _, "bearer") | ("oauth2" | "openidconnect", ..) => Auth { bearer: secret, ..Auth::default() },
+        _ => return None,
+    };
+    auth.check().is_ok().then_some(auth)
+}

@@ -1,0 +1,378 @@
+//! A provider's description of one service, and the checks that it must pass.
+
+use std::collections::{BTreeMap, HashSet};
+
+use http::{HeaderName, HeaderValue};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::credential::Auth;
+use super::pricing::{Meter, Pricing};
+use super::route::Template;
+use super::schema::InputSchema;
+use crate::document::{self, Fault};
+use crate::error::Result;
+use crate::ids::Account;
+use crate::money::Amount;
+
+pub const TOOLS_MAX: usize = 5000;
+pub const TOOL_NAME_MAX: usize = 40;
+pub const SERVICE_NAME_MAX: usize = 32;
+pub const DESCRIPTION_MAX_CHARS: usize = 4000;
+pub const TIMEOUT_DEFAULT_MS: u32 = 30_000;
+pub const TIMEOUT_MAX_MS: u32 = 120_000;
+pub const TAGS_MAX: usize = 50;
+const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Enums that people may type in any letter case.
+macro_rules! keywords {
+    ($($(#[$doc:meta])* $name:ident { $default:ident = $first:literal $(, $variant:ident = $word:literal)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first)]
+            $default,
+            $(#[serde(rename = $word)] $variant,)*
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let words = [($first, Self::$default), $(($word, Self::$variant)),*];
+                let known = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+                known.map(|(_, value)| *value).ok_or_else(|| format!("expected {}, found `{text}`", words.map(|(word, _)| word).join(" or ")))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+                String::deserialize(reader)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+keywords! {
+    Kind { Http = "http", Mcp = "mcp" }
+    Visibility { Public = "public", Private = "private" }
+    /// Where an argument goes.
+    Place { Query = "query", Path = "path", Header = "header", Cookie = "cookie", Body = "body" }
+    /// OpenAPI's parameter styles, Swagger's tabs, and `json` for a value sent as JSON text.
+    Style {
+        Form = "form", Simple = "simple", Label = "label", Matrix = "matrix", SpaceDelimited = "spaceDelimited",
+        PipeDelimited = "pipeDelimited", TabDelimited = "tabDelimited", DeepObject = "deepObject", Json = "json"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Manifest {
+    /// Lower-case letters, digits, `-` and `_`. Over REST it may be left to the URL.
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Kind,
+    pub url: String,
+    /// Write-only. Left out, the stored credential stays; `{}` removes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auth: Option<Auth>,
+    /// Hosts of tools' own `url`s that may also receive the credential.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth_hosts: Vec<String>,
+    /// Sent with every call. Not for secrets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<String, String>,
+    /// The price of a call, or the base of a metered one. `0` is free.
+    #[serde(skip_serializing_if = "is_default")]
+    pub price: Option<Amount>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meters: Vec<Meter>,
+    /// The most that a metered call costs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ceiling: Option<Amount>,
+    /// Free calls for each account.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trial_calls: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout_ms: Option<u32>,
+    /// Calls a minute that the provider takes, over all replicas.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate_per_minute: Option<u32>,
+    /// Calls at once that the provider takes, over all replicas.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub visibility: Visibility,
+    /// The accounts that see a private service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accounts: Vec<Account>,
+    /// The upstream is an x402 service, and the hub pays it up to this for a call. Needs the operator's approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_pay: Option<Amount>,
+    pub tools: Vec<ToolSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolSpec {
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    /// `GET` unless set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Option<String>,
+    /// With `{argument}` placeholders, and optionally a fixed query.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: Option<String>,
+    /// In place of the service's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub url: Option<String>,
+    /// The name on an MCP server, where it differs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upstream_name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub price: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub meters: Option<Vec<Meter>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ceiling: Option<Amount>,
+    /// One wallet payment covers this tool for so long.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pass_seconds: Option<u32>,
+    /// Pass the reply on as it arrives, whatever its type.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stream: bool,
+    /// Where arguments go, for those that do not follow the default.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub parameters: IndexMap<String, Parameter>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub body: Option<BodySpec>,
+    #[serde(default)]
+    pub input: InputSchema,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Parameter {
+    #[serde(rename = "in")]
+    pub place: Place,
+    /// The name that the provider knows, where it differs from the argument's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub style: Option<Style>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub explode: Option<bool>,
+    /// The argument is a file, as base64 or a `data:` URL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BodySpec {
+    /// A media type, or `none`.
+    #[serde(rename = "type")]
+    pub media_type: String,
+    /// The one argument that is the whole body. Otherwise the remaining arguments are its fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub argument: Option<String>,
+}
+
+impl ToolSpec {
+    pub fn method(&self, kind: Kind) -> String {
+        let default = if kind == Kind::Mcp { "POST" } else { "GET" };
+        self.method.as_deref().unwrap_or(default).trim().to_ascii_uppercase()
+    }
+
+    /// An MCP server's tool is reached on `/proxy` by posting its arguments to its name.
+    pub fn path(&self) -> String {
+        self.path.clone().unwrap_or_else(|| format!("/{}", self.name))
+    }
+}
+
+macro_rules! require {
+    ($holds:expr, $field:expr, $($problem:tt)+) => {
+        if !$holds {
+            return Err(Fault::new($field, format!($($problem)+)));
+        }
+    };
+}
+
+impl Manifest {
+    /// Reads and checks a manifest. `name` fills in, or must match, the one inside.
+    pub fn parse(bytes: &[u8], name: Option<&str>) -> Result<Self> {
+        let text = document::text(bytes)?;
+        let mut manifest: Self = document::parse(text)?;
+        if let Some(name) = name {
+            if !manifest.name.is_empty() && manifest.name != name {
+                return Err(Fault::new("name", format!("it must be `{name}`, as in the URL")).located_in(text));
+            }
+            manifest.name = name.into();
+        }
+        manifest.check().map_err(|fault| fault.located_in(text))?;
+        Ok(manifest)
+    }
+
+    pub fn pricing_of(&self, tool: &ToolSpec) -> Pricing {
+        let base = tool.price.or(self.price).unwrap_or_default();
+        // A tool that sets its own price does not inherit meters, so `price: 0` always means free.
+        let inherited = if tool.price.is_some() { &[][..] } else { &self.meters };
+        let meters = tool.meters.as_deref().unwrap_or(inherited).to_vec();
+        let ceiling = if meters.is_empty() { base } else { tool.ceiling.or(self.ceiling).unwrap_or_default() };
+        Pricing { base, meters, ceiling }
+    }
+
+    pub fn timeout_ms(&self) -> u32 {
+        self.timeout_ms.unwrap_or(TIMEOUT_DEFAULT_MS)
+    }
+
+    pub fn urls(&self) -> impl Iterator<Item = Url> {
+        let own = self.tools.iter().filter_map(|tool| tool.url.as_ref());
+        std::iter::once(&self.url).chain(own).filter_map(|url| Url::parse(url).ok())
+    }
+
+    pub fn sends_credential_to(&self, url: &Url) -> bool {
+        let named = |host: &String| [Some(url.authority()), url.host_str()].contains(&Some(&host.to_lowercase()));
+        Url::parse(&self.url).is_ok_and(|own| own.origin() == url.origin()) || self.auth_hosts.iter().any(named)
+    }
+
+    pub fn check(&self) -> Result<(), Fault> {
+        let legal = self.name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+        require!(
+            legal && (1..=SERVICE_NAME_MAX).contains(&self.name.len()),
+            "name",
+            "use 1 to {SERVICE_NAME_MAX} lower-case letters, digits, `-` or `_`"
+        );
+        check_description(&self.description)?;
+        require!(
+            self.tags.len() <= TAGS_MAX && self.tags.iter().all(|tag| tag.len() <= 200),
+            "tags",
+            "use at most {TAGS_MAX} short tags"
+        );
+        check_url(&self.url, self.kind)?;
+        self.auth.as_ref().map_or(Ok(()), Auth::check).map_err(|problem| Fault::new("auth", problem))?;
+        for (name, value) in &self.headers {
+            require!(
+                is_settable_header(name) && HeaderValue::from_str(value).is_ok(),
+                "headers",
+                "`{name}` cannot be set like this"
+            );
+        }
+        require!((1..=TIMEOUT_MAX_MS).contains(&self.timeout_ms()), "timeoutMs", "use 1 to {TIMEOUT_MAX_MS}");
+        require!(self.rate_per_minute != Some(0), "ratePerMinute", "use 1 or more, or pause the service");
+        require!(self.concurrency != Some(0), "concurrency", "use 1 or more, or pause the service");
+        require!(
+            self.accounts.is_empty() || self.visibility == Visibility::Private,
+            "accounts",
+            "it needs `visibility: private`"
+        );
+        require!(
+            self.auto_pay.is_none() || self.trial_calls.is_none(),
+            "trialCalls",
+            "a service with `autoPay` has no free trial"
+        );
+        require!((1..=TOOLS_MAX).contains(&self.tools.len()), "tools", "list 1 to {TOOLS_MAX} tools");
+        let mut names = HashSet::new();
+        for (index, tool) in self.tools.iter().enumerate() {
+            let field = format!("tools[{index}]");
+            require!(
+                names.insert(&tool.name),
+                &format!("{field}.name"),
+                "another tool is named `{}` already",
+                tool.name
+            );
+            self.check_tool(tool).map_err(|fault| fault.within(&field))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_tool(&self, tool: &ToolSpec) -> Result<(), Fault> {
+        let legal = tool.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        require!(
+            legal && (1..=TOOL_NAME_MAX).contains(&tool.name.len()),
+            "name",
+            "use 1 to {TOOL_NAME_MAX} letters, digits, `-` or `_`"
+        );
+        check_description(&tool.description)?;
+        require!(
+            tool.price.or(self.price).is_some(),
+            "price",
+            "set a `price` on the service or on this tool; `0` is free"
+        );
+        self.pricing_of(tool).check()?;
+        tool.input.compile().map_err(|problem| Fault::new("input", problem))?;
+        if self.kind == Kind::Mcp {
+            let has_http_fields =
+                tool.method.is_some() || tool.path.is_some() || tool.url.is_some() || tool.body.is_some();
+            require!(!has_http_fields, "path", "a tool of an MCP server has no `method`, `path`, `url` or `body`");
+            return Ok(());
+        }
+        require!(METHODS.contains(&tool.method(self.kind).as_str()), "method", "use one of {}", METHODS.join(", "));
+        require!(tool.path.is_some(), "path", "it is missing; write one such as `/forecast/{{city}}`");
+        Template::parse(&tool.path()).map_err(|problem| Fault::new("path", problem))?;
+        tool.url.as_deref().map_or(Ok(()), |url| check_url(url, self.kind))?;
+        for (argument, parameter) in tool.parameters.iter().filter(|(_, parameter)| parameter.place == Place::Header) {
+            let name = parameter.name.as_ref().unwrap_or(argument);
+            require!(
+                is_settable_header(name),
+                &format!("parameters.{argument}"),
+                "an argument cannot set the header `{name}`"
+            );
+        }
+        if let Some(body) = &tool.body {
+            let is_type = body.media_type == "none" || body.media_type.parse::<mime::Mime>().is_ok();
+            require!(is_type, "body.type", "use a media type such as application/json, or `none`");
+        }
+        Ok(())
+    }
+}
+
+fn check_description(text: &str) -> Result<(), Fault> {
+    require!(
+        text.chars().count() <= DESCRIPTION_MAX_CHARS,
+        "description",
+        "keep it to {DESCRIPTION_MAX_CHARS} characters"
+    );
+    Ok(())
+}
+
+fn check_url(text: &str, kind: Kind) -> Result<(), Fault> {
+    // The CLI fills in variables after this check, and the hub checks the result.
+    if text.contains("${") {
+        return Ok(());
+    }
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let Some(url) = url else { return Err(Fault::new("url", "write a URL that starts with https:// or http://")) };
+    require!(
+        url.username().is_empty() && url.password().is_none(),
+        "url",
+        "put the credential in `auth`, where it is encrypted"
+    );
+    let has_query = url.query().is_some() && kind == Kind::Http;
+    require!(
+        !has_query && url.fragment().is_none(),
+        "url",
+        "move the query to a tool's `path`, or to `auth` if it is a key"
+    );
+    Ok(())
+}
+
+/// Headers that frame the request, carry a credential or speak for the hub are not for manifests to set.
+pub fn is_settable_header(name: &str) -> bool {
+    const RESERVED: &str = "host content-length content-type transfer-encoding connection upgrade te expect accept-encoding \
+        authorization cookie idempotency-key x-charge-id x-buyer-id x-stallage-signature payment-signature x-payment";
+    HeaderName::try_from(name).is_ok_and(|name| !RESERVED.split(' ').any(|reserved| name == reserved))
+}

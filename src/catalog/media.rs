@@ -1,0 +1,43 @@
+//! The kinds of body that need different handling.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BodyKind {
+    Json,
+    Form,
+    Multipart,
+    Text,
+    Binary,
+}
+
+/// The type without its parameters, in lower case.
+pub fn essence(media_type: &str) -> String {
+    media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// Types that are sent piece by piece, each of use without the rest.
+pub fn is_stream(media_type: &str) -> bool {
+    let essence = essence(media_type);
+    essence == "text/event-stream"
+        || ["ndjson", "jsonl", "json-seq", "stream+json"].iter().any(|end| essence.ends_with(end))
+}
+
+impl BodyKind {
+    pub fn of(media_type: &str) -> Self {
+        match essence(media_type).as_str() {
+            "application/json" | "text/json" => Self::Json,
+            "application/x-www-form-urlencoded" => Self::Form,
+            "multipart/form-data" => Self::Multipart,
+            other if other.starts_with("text/") || is_stream(other) => Self::Text,
+            other if other.ends_with("+json") => Self::Json,
+            other if other.starts_with("image/") || other.contains("openxmlformats") => Self::Binary,
+            other
+                if ["xml", "yaml", "sdp", "javascript", "graphql", "sql", "jwt"]
+                    .iter()
+                    .any(|end| other.ends_with(end)) =>
+            {
+                Self::Text
+            }
+            _ => Self::Binary,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Places a tool's arguments in the path, the query, headers, cookies and the body.
+
+use http::header::{CONTENT_TYPE, COOKIE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::Value;
+
+use super::body::{self, Field};
+use super::{HttpRequest, wrong};
+use crate::catalog::listing::Tool;
+use crate::catalog::manifest::{Parameter, Place, ToolSpec};
+use crate::catalog::route::Part;
+use crate::catalog::style;
+use crate::error::Result;
+
+/// What must be escaped in the literal parts of a path.
+const NOT_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#').add(b'/');
+
+pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequest> {
+    let has_body = match &spec.body {
+        Some(body) => body.media_type != "none",
+        None => ![Method::GET, Method::HEAD, Method::DELETE].contains(&tool.method),
+    };
+    let whole_body = spec.body.as_ref().and_then(|body| body.argument.as_ref());
+    let default = Parameter::default();
+    let (mut in_path, mut query, mut cookies, mut fields) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut headers = HeaderMap::new();
+    for (argument, value) in
+        arguments.as_object().into_iter().flatten().filter(|(argument, _)| Some(*argument) != whole_body)
+    {
+        let declared = spec.parameters.get(argument);
+        let (how, name) =
+            (declared.unwrap_or(&default), declared.and_then(|how| how.name.as_ref()).unwrap_or(argument));
+        let place = match declared {
+            Some(how) => how.place,
+            None if tool.template.placeholders().any(|placeholder| placeholder == name) => Place::Path,
+            None if has_body && whole_body.is_none() => Place::Body,
+            None => Place::Query,
+        };
+        match place {
+            Place::Path => in_path.push((name.as_str(), style::in_path(name, value, how))),
+            Place::Query => style::pairs(name, value, how, &mut query),
+            Place::Cookie => style::pairs(name, value, how, &mut cookies),
+            Place::Body => fields.push(Field { name, value, how }),
+            Place::Header if value.is_null() => {}
+            Place::Header => {
+                let header =
+                    name.parse::<HeaderName>().ok().zip(HeaderValue::from_str(&style::in_header(value, how)).ok());
+                let (name, value) =
+                    header.ok_or_else(|| wrong(format_args!("The argument `{argument}` must be one line of text")))?;
+                headers.insert(name, value);
+            }
+        }
+    }
+    if let Ok(cookies) = HeaderValue::from_str(&style::query_string(&cookies, "; "))
+        && !cookies.is_empty()
+    {
+        headers.insert(COOKIE, cookies);
+    }
+    let encoded = match whole_body {
+        Some(argument) => arguments.get(argument).map(|value| body::whole(spec, argument, value)).transpose()?,
+        None => (has_body || !fields.is_empty()).then(|| body::of_fields(spec, &fields)).transpose()?,
+    };
+    let (media_type, body) = encoded.unzip();
+    headers.extend(media_type.and_then(|media_type| Some((CONTENT_TYPE, HeaderValue::from_str(&media_type).ok()?))));
+    Ok(HttpRequest {
+        method: tool.method.clone(),
+        path: fill_path(tool, &in_path)?,
+        query: style::query_string(&query, "&"),
+        headers,
+        body: body.unwrap_or_default().into(),
+    })
+}
+
+/// `values` are escaped already.
+pub fn fill_path(tool: &Tool, values: &[(&str, String)]) -> Result<String> {
+    let mut path = String::with_capacity(64);
+    for segment in &tool.template.segments {
+        path.push('/');
+        for part in segment {
+            match part {
+                Part::Literal(text) => path.extend(utf8_percent_encode(text, NOT_IN_PATH)),
+                Part::Placeholder(name) => {
+                    let value = values.iter().find(|(argument, value)| argument == name && !value.is_empty());
+                    path.push_str(
+                        &value
+                            .ok_or_else(|| {
+                                wrong(format_args!("The argument `{name}` is missing or empty, and the path needs it"))
+                            })?
+                            .1,
+                    );
+                }
+            }
+        }
+    }
+    Ok(path)
+}

@@ -1,0 +1,165 @@
+//! Turns what a buyer asked for into the request for the provider. Whatever the input holds, it reaches only the tool
+//! that it is priced for.
+
+mod arguments;
+mod body;
+mod raw;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::credential::Credential;
+use super::listing::{Listing, Tool};
+use super::manifest::Kind;
+use super::route::{decode, is_dots};
+use super::schema::check_arguments;
+use crate::digest::{Digest, canonical_json};
+use crate::error::{Code, Error, Result, suggestion};
+
+pub const REQUEST_MAX_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Target {
+    /// `meta` is the `_meta` that an MCP provider receives.
+    Tool { name: String, arguments: Value, meta: Map<String, Value> },
+    /// `path` is escaped, and includes any query.
+    Route { method: String, path: String, headers: Vec<(String, String)>, body: Bytes },
+}
+
+#[derive(Clone, Debug)]
+pub enum Outgoing {
+    Http(HttpRequest),
+    /// The parameters of a `tools/call`.
+    Mcp(Value),
+}
+
+#[derive(Clone, Debug)]
+pub struct HttpRequest {
+    pub method: Method,
+    /// Escaped, and relative to the tool's base URL.
+    pub path: String,
+    pub query: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+/// The hash of a body as receipts state it: of its RFC 8785 form if it is JSON, and of its bytes otherwise.
+pub fn content_hash(bytes: &[u8], parsed: Option<&Value>) -> Digest {
+    parsed.map_or_else(|| Digest::of(bytes), Digest::of_json)
+}
+
+impl Target {
+    /// The `requestHash` of a receipt, which also tells a repeat from another request.
+    pub fn hash(&self, service: &str) -> Digest {
+        let mut hasher = Digest::hasher();
+        let mut field = |opening: &str, value: &Value| {
+            hasher.update(opening.as_bytes());
+            hasher.update(&canonical_json(value));
+        };
+        match self {
+            Self::Tool { name, arguments, .. } => {
+                field(r#"{"arguments":"#, arguments);
+                field(r#","serviceId":"#, &service.into());
+                field(r#","tool":"#, &name.as_str().into());
+            }
+            Self::Route { method, path, body, .. } => {
+                field(r#"{"bodyHash":"#, &content_hash(body, serde_json::from_slice(body).ok().as_ref()).hex().into());
+                field(r#","method":"#, &method.as_str().into());
+                field(r#","path":"#, &path.as_str().into());
+                field(r#","serviceId":"#, &service.into());
+            }
+        }
+        hasher.update(b"}");
+        hasher.into()
+    }
+
+    /// Finds the tool, checks the input and builds the request. Returns the tool's place in the listing.
+    pub fn prepare(&self, listing: &Listing) -> Result<(usize, Outgoing)> {
+        let (tool, outgoing) = match self {
+            Self::Tool { name, arguments, meta } => {
+                let tool = listing.tool(name).ok_or_else(|| {
+                    let hint = suggestion(name, listing.manifest().tools.iter().map(|tool| tool.name.as_str()));
+                    unknown_tool(listing, &format!("tool `{name}`.{hint}"))
+                })?;
+                (tool, by_arguments(listing, tool, arguments, meta)?)
+            }
+            Self::Route { method, path, headers, body } => raw::prepare(listing, method, path, headers, body)?,
+        };
+        Ok((tool.place, outgoing))
+    }
+}
+
+fn by_arguments(listing: &Listing, tool: &Tool, arguments: &Value, meta: &Map<String, Value>) -> Result<Outgoing> {
+    let spec = listing.spec(tool);
+    check_arguments(listing.validator(tool)?, arguments, &spec.name)?;
+    if listing.manifest().kind == Kind::Mcp {
+        let name = spec.upstream_name.as_ref().unwrap_or(&spec.name);
+        return Ok(Outgoing::Mcp(json!({ "name": name, "arguments": arguments, "_meta": meta })));
+    }
+    confine(listing, tool, arguments::build(spec, tool, arguments)?).map(Outgoing::Http)
+}
+
+fn unknown_tool(listing: &Listing, what: &str) -> Error {
+    Error::uncharged(Code::UnknownTool, format!("`{}` has no {what} `describe_service` lists its tools.", listing.id()))
+}
+
+fn wrong(problem: impl std::fmt::Display) -> Error {
+    Error::uncharged(Code::InvalidArguments, format!("{problem}."))
+}
+
+fn query_pairs(query: &str) -> Vec<(String, String)> {
+    url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
+}
+
+/// Refuses a request that would leave its tool, drops what would replace the credential, and adds the fixed query.
+fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<HttpRequest> {
+    let mut pairs = query_pairs(&request.query);
+    if let Some(Credential::Query(credential)) = &listing.credential {
+        let name = decode(credential.split('=').next().unwrap_or_default());
+        let replaces = |pair: &&str| {
+            query_pairs(pair)
+                .iter()
+                .any(|(sent, _)| sent.split('[').next().is_some_and(|sent| sent.eq_ignore_ascii_case(&name)))
+        };
+        request.query = request.query.split('&').filter(|pair| !replaces(pair)).collect::<Vec<_>>().join("&");
+    }
+    for pair @ (name, value) in &tool.template.fixed_query {
+        if pairs.iter().any(|(sent, other)| sent == name && other != value) {
+            return Err(wrong(format_args!("`{name}` is fixed by the provider. Leave it out")));
+        }
+        if !pairs.contains(pair) {
+            url::form_urlencoded::Serializer::for_suffix(&mut request.query, 0).append_pair(name, value);
+            pairs.push(pair.clone());
+        }
+    }
+    // Servers differ on whether an escaped slash separates, and on `;parameters`, so the path is read each way.
+    let as_sent: Vec<String> = request.path[1..].split('/').map(decode).collect();
+    let as_sent: Vec<&str> = as_sent.iter().map(String::as_str).collect();
+    let split: Vec<&str> = as_sent.iter().flat_map(|segment| segment.split(['/', '\\'])).collect();
+    if split.iter().any(|segment| is_dots(segment) || segment.contains(char::is_control)) {
+        return Err(wrong(
+            "A path argument may not be `.` or `..`, or hold them between slashes, or hold control characters",
+        ));
+    }
+    let bare: Vec<&str> =
+        split.iter().filter_map(|segment| segment.split(';').next()).filter(|segment| !segment.is_empty()).collect();
+    let own_fit = tool.template.fit(&as_sent, &pairs);
+    for reading in [&as_sent, &bare].into_iter().take(if bare == as_sent { 1 } else { 2 }) {
+        let own_fit = if reading.len() == as_sent.len() { own_fit } else { None };
+        // A trailing slash that the template itself has is no other reading.
+        let only_trailing = reading.len() + 1 == as_sent.len() && as_sent.last() == Some(&"");
+        if let Some((other, fit)) = listing.route(&request.method, reading, &pairs)
+            && Some(fit) > own_fit
+            && other.place != tool.place
+            && !only_trailing
+        {
+            return Err(wrong(format_args!(
+                "These arguments lead to the tool `{}`. Call that tool instead",
+                listing.spec(other).name
+            )));
+        }
+    }
+    Ok(request)
+}

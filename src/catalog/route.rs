@@ -1,0 +1,116 @@
+//! Path templates, and which one a concrete path belongs to.
+
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Literal(String),
+    Placeholder(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Template {
+    pub segments: Vec<Vec<Part>>,
+    /// Query pairs that every call carries.
+    pub fixed_query: Vec<(String, String)>,
+}
+
+/// How closely a template fits: literal segments from the left, literal characters, then fixed pairs. Higher wins.
+pub type Fit = (u64, usize, usize);
+
+impl Template {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (path, query) = text.split_once('?').unwrap_or((text, ""));
+        let Some(path) = path.strip_prefix('/') else { return Err("it must start with `/`".into()) };
+        if text.contains(['#', '\\']) || text.contains(char::is_control) || path.split('/').any(is_dots) {
+            return Err("it may not hold `#`, `\\`, control characters, or `.` and `..` segments".into());
+        }
+        if query.contains('{') {
+            return Err("a query takes no placeholders; arguments go there by themselves".into());
+        }
+        let segments = path.split('/').map(parse_segment).collect::<Result<_, _>>()?;
+        Ok(Self { segments, fixed_query: url::form_urlencoded::parse(query.as_bytes()).into_owned().collect() })
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
+        self.segments
+            .iter()
+            .flatten()
+            .filter_map(|part| if let Part::Placeholder(name) = part { Some(name.as_str()) } else { None })
+    }
+
+    /// The value of each placeholder, in order, if the decoded `segments` fit. Letter case is ignored, as many servers
+    /// ignore it.
+    pub fn capture<'a>(&self, segments: &[&'a str]) -> Option<Vec<&'a str>> {
+        let mut values = Vec::new();
+        let fits = segments.len() == self.segments.len()
+            && self
+                .segments
+                .iter()
+                .zip(segments)
+                .all(|(parts, text)| capture_segment(parts, text, &mut values).is_some());
+        fits.then_some(values)
+    }
+
+    pub fn fit(&self, segments: &[&str], query: &[(String, String)]) -> Option<Fit> {
+        self.capture(segments)?;
+        let contradicts =
+            |(name, value): &(String, String)| query.iter().any(|(sent, other)| sent == name && other != value);
+        if self.fixed_query.iter().any(contradicts) {
+            return None;
+        }
+        let is_literal = |parts: &Vec<Part>| parts.iter().all(|part| matches!(part, Part::Literal(_)));
+        let literal_segments =
+            self.segments.iter().take(64).fold(0, |bits, parts| bits << 1 | u64::from(is_literal(parts)));
+        let literal_bytes =
+            self.segments.iter().flatten().map(|part| if let Part::Literal(text) = part { text.len() } else { 0 });
+        // A template whose pairs were all sent beats one with none, which beats one whose pairs we would have to add.
+        let all_sent = self.fixed_query.iter().all(|pair| query.contains(pair));
+        Some((literal_segments, literal_bytes.sum(), if all_sent { 1 + self.fixed_query.len() } else { 0 }))
+    }
+}
+
+fn parse_segment(mut text: &str) -> Result<Vec<Part>, String> {
+    let mut parts = Vec::new();
+    while !text.is_empty() {
+        let (literal, rest) = text.split_at(text.find('{').unwrap_or(text.len()));
+        if !literal.is_empty() {
+            parts.push(Part::Literal(decode(literal)));
+        }
+        let Some(rest) = rest.strip_prefix('{') else { break };
+        let (name, rest) =
+            rest.split_once('}').filter(|(name, _)| !name.is_empty()).ok_or("a `{` is not closed, or has no name")?;
+        parts.push(Part::Placeholder(name.into()));
+        text = rest;
+    }
+    Ok(parts)
+}
+
+fn capture_segment<'a>(parts: &[Part], mut text: &'a str, values: &mut Vec<&'a str>) -> Option<()> {
+    for (index, part) in parts.iter().enumerate() {
+        let length = match (part, &parts[index + 1..]) {
+            (Part::Literal(literal), _) => {
+                text.get(..literal.len()).filter(|start| start.eq_ignore_ascii_case(literal))?.len()
+            }
+            (_, []) => text.len(),
+            (_, [Part::Literal(suffix)]) => text.len().checked_sub(suffix.len())?,
+            (_, [Part::Literal(next), ..]) => text.find(next.as_str())?,
+            (_, [Part::Placeholder(_), ..]) => text.chars().next()?.len_utf8(),
+        };
+        let (taken, rest) = text.split_at_checked(length).filter(|_| length > 0)?;
+        if matches!(part, Part::Placeholder(_)) {
+            values.push(taken);
+        }
+        text = rest;
+    }
+    text.is_empty().then_some(())
+}
+
+pub fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// `.` or `..`, also where a server would first decode it again or drop a `;parameter`.
+pub fn is_dots(segment: &str) -> bool {
+    segment.starts_with(['.', '%']) && matches!(decode(segment).split(';').next().map(str::trim), Some("." | ".."))
+}

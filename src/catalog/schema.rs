@@ -1,0 +1,179 @@
+//! A tool's input schema: checking it, checking arguments against it, and showing it to MCP clients.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jsonschema::{PatternOptions, Validator};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use crate::digest::json_text;
+use crate::error::{Code, Error, Result};
+
+pub const SCHEMA_MAX_BYTES: usize = 256 << 10;
+/// Leaves room, within the 128 levels that JSON parsers take, for the messages that carry a schema.
+const SCHEMA_MAX_DEPTH: usize = 64;
+
+/// Kept as JSON text, which takes a tenth of the memory of its tree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InputSchema(Arc<str>);
+
+impl InputSchema {
+    pub fn new(schema: &Value) -> Self {
+        Self(json_text(schema).into())
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+
+    pub fn compile(&self) -> Result<Validator, String> {
+        let schema = self.value();
+        if self.0.len() > SCHEMA_MAX_BYTES || depth(&schema) > SCHEMA_MAX_DEPTH {
+            return Err(format!("the schema is past {} kB or {SCHEMA_MAX_DEPTH} levels", SCHEMA_MAX_BYTES >> 10));
+        }
+        if !schema.is_object() || schema.get("type").is_some_and(|kind| kind != "object") {
+            return Err("it must be a JSON Schema with `type: object`".into());
+        }
+        compile(&schema)
+    }
+
+    /// For each argument: whether it is a list, and whether it, or its items, may be text.
+    pub fn url_shapes(&self) -> impl Iterator<Item = (String, (bool, bool))> {
+        fn allows(schema: &Value, kind: &str) -> bool {
+            let sample_is = |sample: &Value| kind == "string" && sample.is_string();
+            let any = |keyword: &str, holds: &dyn Fn(&Value) -> bool| {
+                schema[keyword].as_array().is_some_and(|list| list.iter().any(holds))
+            };
+            schema["type"] == kind
+                || sample_is(&schema["const"])
+                || any("type", &|named| named == kind)
+                || any("enum", &sample_is)
+                || ["anyOf", "oneOf", "allOf"].iter().any(|keyword| any(keyword, &|branch| allows(branch, kind)))
+        }
+        let Some(Value::Object(properties)) = self.plain().remove("properties") else { return Vec::new().into_iter() };
+        let shape = |(name, schema): (String, Value)| {
+            let is_list = allows(&schema, "array") && !allows(&schema, "string");
+            (name, (is_list, allows(if is_list { &schema["items"] } else { &schema }, "string")))
+        };
+        properties.into_iter().map(shape).collect::<Vec<_>>().into_iter()
+    }
+
+    /// The schema with only the repairs without which a client refuses the whole list of tools.
+    pub fn repaired(&self) -> Map<String, Value> {
+        let Value::Object(mut schema) = self.value() else { return Map::new() };
+        schema.insert("type".into(), "object".into());
+        if let Value::Object(properties) = schema.entry("properties").or_insert_with(|| json!({})) {
+            for property in properties.values_mut() {
+                match property {
+                    Value::Bool(true) => *property = json!({}),
+                    Value::Bool(false) => *property = json!({ "not": {} }),
+                    other => remove_header_marks(other),
+                }
+            }
+        }
+        schema
+    }
+
+    /// Repaired, and a plain object at its root, as model APIs demand. Arguments are still checked against the whole.
+    pub fn plain(&self) -> Map<String, Value> {
+        let mut schema = self.repaired();
+        for keyword in ["allOf", "anyOf", "oneOf"] {
+            let Some(Value::Array(branches)) = schema.shift_remove(keyword) else { continue };
+            for branch in &branches {
+                let Some(Value::Object(shown)) = schema.get_mut("properties") else { continue };
+                if let Some(Value::Object(properties)) = Self::new(branch).repaired().remove("properties") {
+                    for (name, property) in properties {
+                        shown.entry(name).or_insert(property);
+                    }
+                }
+            }
+        }
+        schema
+    }
+}
+
+/// Never fetches a reference, and matches patterns in linear time.
+pub fn compile(schema: &Value) -> Result<Validator, String> {
+    let options =
+        jsonschema::options().offline().should_validate_formats(false).with_pattern_options(PatternOptions::regex());
+    options.build(schema).map_err(|fault| {
+        let place = fault.instance_path().to_string();
+        format!(
+            "it is not a usable JSON Schema{}{place}: {}",
+            if place.is_empty() { "" } else { " at " },
+            shortened(&fault.to_string(), 300)
+        )
+    })
+}
+
+pub fn check_arguments(validator: &Validator, arguments: &Value, tool: &str) -> Result<()> {
+    let Err(fault) = validator.validate(arguments) else { return Ok(()) };
+    let argument = fault.instance_path().to_string().trim_start_matches('/').replace('/', ".");
+    let subject = if argument.is_empty() {
+        "The arguments are wrong".into()
+    } else {
+        format!("The argument `{argument}` is wrong")
+    };
+    let problem = shortened(&fault.masked_with("its value").to_string(), 300);
+    Err(Error::uncharged(
+        Code::InvalidArguments,
+        format!("{subject}: {problem}. Follow the input schema of `{tool}` and call again."),
+    ))
+}
+
+pub fn shortened(text: &str, chars_max: usize) -> String {
+    match text.char_indices().nth(chars_max) {
+        Some((end, _)) => format!("{}…", text[..end].trim_end()),
+        None => text.into(),
+    }
+}
+
+/// The mark makes clients copy an argument into an HTTP header, which the hub would then have to check.
+fn remove_header_marks(schema: &mut Value) {
+    if let Value::Object(fields) = schema {
+        fields.shift_remove("x-mcp-header");
+        fields.values_mut().for_each(remove_header_marks);
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+impl Default for InputSchema {
+    fn default() -> Self {
+        Self::new(&json!({ "type": "object" }))
+    }
+}
+
+impl Serialize for InputSchema {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for InputSchema {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Ok(Self::new(&Value::deserialize(reader)?))
+    }
+}
+
+impl JsonSchema for InputSchema {
+    fn schema_name() -> Cow<'static, str> {
+        "InputSchema".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "object", "description": "A JSON Schema for the tool's arguments." })
+    }
+}

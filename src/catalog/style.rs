@@ -1,0 +1,103 @@
+//! OpenAPI's ways of writing a value into a path, a query, a header or a form.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use serde_json::Value;
+
+use super::manifest::{Parameter, Style};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub fn escape(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, RESERVED)
+}
+
+pub fn scalar(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        Value::Null => "".into(),
+        other => other.to_string().into(),
+    }
+}
+
+fn escaped(value: &Value) -> String {
+    escape(&scalar(value)).to_string()
+}
+
+/// Joins an array's items, or an object's names and values.
+fn joined(value: &Value, between_items: &str, after_name: &str, write: fn(&Value) -> String) -> String {
+    let items: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(write).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| format!("{}{after_name}{}", write(&name.as_str().into()), write(value)))
+            .collect(),
+        other => return write(other),
+    };
+    items.join(between_items)
+}
+
+/// Escaped name and value pairs, for a query, a form or cookies.
+pub fn pairs(name: &str, value: &Value, how: &Parameter, out: &mut Vec<(String, String)>) {
+    let style = how.style.unwrap_or(Style::Form);
+    let explode = how.explode.unwrap_or(style == Style::Form);
+    let name = escape(name).to_string();
+    match (style, value) {
+        (Style::Json, _) => out.push((name, escape(&value.to_string()).to_string())),
+        (_, Value::Null) => {}
+        (Style::DeepObject, _) => deep_pairs(name, value, out),
+        (_, Value::Array(items)) if explode => out.extend(items.iter().map(|item| (name.clone(), escaped(item)))),
+        (_, Value::Object(fields)) if explode => {
+            out.extend(fields.iter().map(|(name, value)| (escape(name).to_string(), escaped(value))))
+        }
+        _ => {
+            let delimiter = match style {
+                Style::SpaceDelimited => "%20",
+                Style::PipeDelimited => "%7C",
+                Style::TabDelimited => "%09",
+                _ => ",",
+            };
+            out.push((name, joined(value, delimiter, delimiter, escaped)));
+        }
+    }
+}
+
+fn deep_pairs(name: String, value: &Value, out: &mut Vec<(String, String)>) {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| deep_pairs(format!("{name}%5B{}%5D", escape(key)), value, out))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| deep_pairs(format!("{name}%5B{index}%5D"), item, out))
+        }
+        other => out.push((name, escaped(other))),
+    }
+}
+
+pub fn query_string(pairs: &[(String, String)], separator: &str) -> String {
+    pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(separator)
+}
+
+/// The escaped text for a path's placeholder.
+pub fn in_path(name: &str, value: &Value, how: &Parameter) -> String {
+    let explode = how.explode.unwrap_or(false);
+    let after_name = if explode { "=" } else { "," };
+    match how.style {
+        Some(Style::Label) => format!(".{}", joined(value, if explode { "." } else { "," }, after_name, escaped)),
+        Some(Style::Matrix) => {
+            let mut out = Vec::new();
+            pairs(name, value, &Parameter { explode: Some(explode), ..Parameter::default() }, &mut out);
+            format!(";{}", query_string(&out, ";"))
+        }
+        Some(Style::Json) => escape(&value.to_string()).to_string(),
+        _ => joined(value, ",", after_name, escaped),
+    }
+}
+
+pub fn in_header(value: &Value, how: &Parameter) -> String {
+    match how.style {
+        Some(Style::Json) => value.to_string(),
+        _ => joined(value, ",", if how.explode == Some(true) { "=" } else { "," }, |value| scalar(value).into_owned()),
+    }
+}

@@ -1,0 +1,65 @@
+//! Cuts text in any script into the terms that search compares.
+
+use compact_str::CompactString;
+use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+const TERM_MAX_BYTES: usize = 60;
+
+/// Scripts that put no spaces between words, or that join particles to them: Thai, Lao, Myanmar, Khmer and CJK.
+fn runs_together(letter: char) -> bool {
+    matches!(letter, '\u{0e00}'..='\u{0eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{3040}'..='\u{9fff}'
+        | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{2ffff}')
+}
+
+/// Accents, and the optional vowel marks of Hebrew and Arabic. Other marks are part of their letter.
+fn is_accent(letter: char) -> bool {
+    matches!(letter, '\u{0300}'..='\u{036f}' | '\u{0591}'..='\u{05c7}' | '\u{064b}'..='\u{065f}')
+}
+
+pub fn terms(text: &str, mut found: impl FnMut(CompactString)) {
+    let folded: String =
+        if text.is_ascii() { text.into() } else { text.nfkd().filter(|letter| !is_accent(*letter)).nfc().collect() };
+    let stemmer = Stemmer::create(Algorithm::English);
+    let mut emit = |word: &mut CompactString| {
+        if (1..=TERM_MAX_BYTES).contains(&word.len()) {
+            found(if word.is_ascii() { stemmer.stem(word).into() } else { word.clone() });
+        }
+        word.clear();
+    };
+    let (mut word, mut previous) = (CompactString::default(), ' ');
+    for letter in folded.chars() {
+        let in_word = letter.is_alphanumeric() || is_combining_mark(letter);
+        if !in_word || runs_together(letter) || previous.is_lowercase() && letter.is_uppercase() {
+            emit(&mut word);
+        }
+        if runs_together(letter) && in_word {
+            emit(&mut CompactString::from_iter([letter]));
+            if runs_together(previous) {
+                emit(&mut CompactString::from_iter([previous, letter]));
+            }
+        } else if in_word {
+            word.extend(letter.to_lowercase());
+        }
+        previous = letter;
+    }
+    emit(&mut word);
+}
+
+#[cfg(test)]
+mod tests {
+    fn terms(text: &str) -> Vec<String> {
+        let mut all = Vec::new();
+        super::terms(text, |term| all.push(term.into()));
+        all
+    }
+
+    #[test]
+    fn spellings_of_one_need_meet() {
+        assert_eq!(terms("getForecasts"), terms("GET forecast"));
+        assert_eq!(terms("Météo"), terms("meteo"));
+        assert_eq!(terms("ПОГОДА"), ["погода"]);
+        assert!(terms("今日の天気予報").contains(&"天気".to_owned()));
+    }
+}

@@ -1,0 +1,61 @@
+//! Copies a whole database into an empty one, of either kind: backup, restore and moving to PostgreSQL.
+
+use futures_util::TryStreamExt;
+use sqlx::Row;
+
+use super::Database;
+use super::sql::{Dialect, Param, Sql};
+use crate::error::{Error, Result};
+
+const ROWS_PER_INSERT: usize = 200;
+
+macro_rules! tables {
+    ($($table:literal),*) => {
+        [$((concat!("SELECT * FROM ", $table), concat!("INSERT INTO ", $table, " VALUES "))),*]
+    };
+}
+
+const TABLES: [(&str, &str); 8] =
+    tables!("meta", "head", "journal", "daily", "revisions", "services", "service_days", "records");
+
+impl Database {
+    /// Reads one consistent snapshot, so a hub may keep running on `self`. Returns the number of rows.
+    pub async fn copy_into(&self, target: &Self) -> Result<u64> {
+        if target.meta("hub_id").await?.is_some() {
+            return Err(Error::invalid(
+                "The target database holds a hub already. Use a new, empty one; nothing was changed.",
+            ));
+        }
+        let (mut from, mut to) = (self.pool.begin().await?, target.pool.begin().await?);
+        if self.dialect == Dialect::Postgres {
+            sql!(self, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").run(&mut *from).await?;
+        }
+        sql!(target, "DELETE FROM head").run(&mut *to).await?;
+        let mut copied = 0;
+        for (select, insert) in TABLES {
+            let mut pages = sqlx::query(select).fetch(&mut *from).try_chunks(ROWS_PER_INSERT);
+            while let Some(rows) = pages.try_next().await.map_err(|failure| failure.1)? {
+                let mut sql = Sql::new(target.dialect).and(insert, []);
+                for (index, row) in rows.iter().enumerate() {
+                    for column in 0..row.len() {
+                        let value =
+                            row.try_get(column).map(Param::Number).or_else(|_| row.try_get(column).map(Param::Text))?;
+                        sql = sql.and(
+                            if column > 0 {
+                                ", ?"
+                            } else if index > 0 {
+                                "), (?"
+                            } else {
+                                "(?"
+                            },
+                            [value],
+                        );
+                    }
+                }
+                copied += sql.and(")", []).run(&mut *to).await?;
+            }
+        }
+        to.commit().await?;
+        Ok(copied)
+    }
+}

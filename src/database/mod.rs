@@ -1,0 +1,148 @@
+//! The database, on SQLite or PostgreSQL from one set of queries: the archived journal, services and records.
+
+/// `sql!(database, "... ? ...", a, b)`
+macro_rules! sql {
+    ($database:expr, $text:expr $(, $param:expr)* $(,)?) => {
+        $crate::database::sql::Sql::new($database.dialect).and($text, [$($param.into()),*])
+    };
+}
+
+pub mod archive;
+pub mod copy;
+pub mod models;
+pub mod records;
+pub mod reports;
+mod services;
+mod sql;
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions};
+
+pub use self::records::{Filter, Page, Record};
+use self::sql::Dialect;
+use crate::error::{Error, Result};
+
+pub const FILE_NAME: &str = "hub.db";
+/// The format's version is the number of these that have run.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const CONNECTIONS_MAX: u32 = 8;
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub struct Database {
+    pool: AnyPool,
+    dialect: Dialect,
+}
+
+impl Database {
+    pub async fn embedded(folder: &Path) -> Result<Self> {
+        let path = percent_encoding::utf8_percent_encode(
+            &folder.join(FILE_NAME).to_string_lossy(),
+            percent_encoding::NON_ALPHANUMERIC,
+        )
+        .to_string();
+        Self::open(&format!("sqlite:{path}?mode=rwc"), Dialect::Sqlite).await
+    }
+
+    pub async fn postgres(url: &str) -> Result<Self> {
+        if !url.starts_with("postgres") {
+            return Err(Error::invalid(
+                "`STALLAGE_DATABASE_URL` must start with postgres://. Leave it out for the embedded database.",
+            ));
+        }
+        Self::open(url, Dialect::Postgres).await
+    }
+
+    async fn open(url: &str, dialect: Dialect) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let setup = match dialect {
+            Dialect::Sqlite => {
+                "PRAGMA busy_timeout = 10000; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000"
+            }
+            Dialect::Postgres => "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '30s'",
+        };
+        let connect = async {
+            let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
+            // A pool retries until its timeout and then hides the cause, so the first connection is made by hand.
+            let mut first = options.connect().await?;
+            let pool = AnyPoolOptions::new()
+                .max_connections(CONNECTIONS_MAX)
+                .acquire_timeout(ACQUIRE_TIMEOUT)
+                .test_before_acquire(dialect == Dialect::Postgres)
+                .after_connect(move |connection, _| {
+                    Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
+                })
+                .connect_lazy_with(options);
+            sqlx::raw_sql(setup).execute(&mut first).await?;
+            Ok::<_, sqlx::Error>((pool, migrate(&mut first, dialect).await?))
+        };
+        let (pool, format) = connect.await.map_err(|cause| {
+            Error::new(crate::error::Code::Unavailable, format!("Cannot open the database: {cause}."))
+        })?;
+        if format > MIGRATIONS.len() {
+            let known = MIGRATIONS.len();
+            return Err(Error::invalid(format!(
+                "The database has format {format}, and this version reads up to {known}. Upgrade Stallage."
+            )));
+        }
+        Ok(Self { pool, dialect })
+    }
+
+    pub async fn meta(&self, name: &str) -> Result<Option<String>> {
+        let row = sql!(self, "SELECT value FROM meta WHERE name = ?", name).row(&self.pool).await?;
+        row.map(|row| Ok(row.text(0)?.into())).transpose()
+    }
+
+    /// The stored value, which is `proposed` only for the first replica to get here.
+    pub async fn meta_or(&self, name: &str, proposed: &str) -> Result<String> {
+        if let Some(value) = self.meta(name).await? {
+            return Ok(value);
+        }
+        sql!(self, "INSERT INTO meta VALUES (?, ?) ON CONFLICT DO NOTHING", name, proposed).run(&self.pool).await?;
+        Ok(self.meta(name).await?.unwrap_or_default())
+    }
+
+    pub async fn set_meta(&self, name: &str, value: &str) -> Result<()> {
+        let sql = sql!(
+            self,
+            "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            name,
+            value
+        );
+        sql.run(&self.pool).await.map(drop)
+    }
+
+    pub async fn close(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.pool.close()).await;
+    }
+}
+
+/// Runs the missing migrations under a lock, so that replicas may start together. Returns the format.
+async fn migrate(connection: &mut sqlx::AnyConnection, dialect: Dialect) -> sqlx::Result<usize> {
+    let (begin, key, text) = match dialect {
+        Dialect::Sqlite => ("BEGIN IMMEDIATE", "INTEGER PRIMARY KEY", "TEXT"),
+        Dialect::Postgres => {
+            ("BEGIN; SELECT 1 FROM pg_advisory_xact_lock(8402)", "BIGINT PRIMARY KEY", "TEXT COLLATE \"C\"")
+        }
+    };
+    if dialect == Dialect::Sqlite {
+        sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut *connection).await?;
+    }
+    sqlx::raw_sql(begin).execute(&mut *connection).await?;
+    sqlx::raw_sql("CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)").execute(&mut *connection).await?;
+    let stored: i64 =
+        sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM format").fetch_one(&mut *connection).await?;
+    for (index, migration) in MIGRATIONS.iter().enumerate().skip(stored as usize) {
+        let script = format!(
+            "{} INSERT INTO format VALUES ({});",
+            migration.replace("{key}", key).replace("{text}", text),
+            index + 1
+        );
+        sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut *connection).await?;
+    }
+    sqlx::raw_sql("COMMIT").execute(connection).await?;
+    Ok(MIGRATIONS.len().max(stored as usize))
+}

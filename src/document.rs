@@ -1,0 +1,151 @@
+//! Reads YAML or JSON that a person wrote, with errors that name the field and the line.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny};
+
+use crate::error::{Code, Error, Result};
+
+/// Manifests and API descriptions must be smaller than this.
+pub const DOCUMENT_MAX_BYTES: usize = 16 << 20;
+
+pub fn too_large() -> Error {
+    Error::new(
+        Code::TooLarge,
+        "The file is 16 MB or more, which is past the size limit. Split it, or remove what is not sold.",
+    )
+}
+
+pub fn text(bytes: &[u8]) -> Result<&str> {
+    if bytes.len() >= DOCUMENT_MAX_BYTES {
+        return Err(too_large());
+    }
+    let text = str::from_utf8(bytes).map_err(|_| Error::invalid("The file is not UTF-8 text. Save it as UTF-8."))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let mut track = serde_path_to_error::Track::new();
+    read(text, Tracked::<T>(&mut track, std::marker::PhantomData)).map_err(|(line, cause)| {
+        let field = track.path().to_string();
+        Fault::new(if matches!(field.as_str(), "." | "?") { "" } else { &field }, cause).at_line(line)
+    })
+}
+
+/// Something wrong with one field of a document.
+#[derive(Debug)]
+pub struct Fault {
+    /// Such as `tools[2].path`.
+    pub field: String,
+    pub problem: String,
+}
+
+impl Fault {
+    pub fn new(field: &str, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+
+    pub fn within(self, parent: &str) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+
+    /// Finds the field's line by reading the text again and stopping there.
+    pub fn located_in(self, text: &str) -> Error {
+        let steps: Vec<&str> = self.field.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
+        let line = read(text, Seek(&steps)).err().and_then(|(line, _)| line);
+        self.at_line(line)
+    }
+
+    fn at_line(self, line: Option<u64>) -> Error {
+        let place = match (self.field.as_str(), line) {
+            ("", None) => String::new(),
+            ("", Some(line)) => format!("At line {line}: "),
+            (field, None) => format!("`{field}`: "),
+            (field, Some(line)) => format!("`{field}` at line {line}: "),
+        };
+        Error::invalid(format!("{place}{}.", self.problem.trim_end_matches('.')))
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        fault.at_line(None)
+    }
+}
+
+fn read<T>(text: &str, seed: impl for<'de> DeserializeSeed<'de, Value = T>) -> Result<T, (Option<u64>, String)> {
+    let without_place =
+        |cause: String| cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause).to_owned();
+    if text.trim_start().starts_with('{') {
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let value = seed.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
+        return value.map_err(|cause| (Some(cause.line() as u64), without_place(cause.to_string())));
+    }
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        // A snippet could quote a secret.
+        with_snippet: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! {
+            max_events: 8_000_000,
+            max_nodes: 4_000_000,
+            max_depth: 120,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| seed.deserialize(reader))
+        .map_err(|cause| (cause.location().map(|place| place.line()), without_place(cause.to_string())))
+}
+
+struct Tracked<'a, T>(&'a mut serde_path_to_error::Track, std::marker::PhantomData<T>);
+
+impl<'de, T: DeserializeOwned> DeserializeSeed<'de> for Tracked<'_, T> {
+    type Value = T;
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<T, D::Error> {
+        T::deserialize(serde_path_to_error::Deserializer::new(reader, self.0))
+    }
+}
+
+/// Follows a path and fails at its end, or at the last step that exists.
+#[derive(Clone, Copy)]
+struct Seek<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for Seek<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<(), D::Error> {
+        reader.deserialize_any(self)
+    }
+}
+
+impl<'de> de::Visitor<'de> for Seek<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("the faulty field")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while let Some((step, rest)) = self.0.split_first()
+            && let Some(name) = fields.next_key::<String>()?
+        {
+            if name == *step {
+                fields.next_value_seed(Seek(rest))?
+            } else {
+                fields.next_value::<IgnoredAny>().map(drop)?
+            }
+        }
+        Err(de::Error::custom("found"))
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        if let Some((step, rest)) = self.0.split_first() {
+            for _ in 0..step.parse().unwrap_or(0) {
+                items.next_element::<IgnoredAny>()?;
+            }
+            items.next_element_seed(Seek(rest))?;
+        }
+        Err(de::Error::custom("found"))
+    }
+}

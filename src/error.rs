@@ -1,0 +1,141 @@
+//! The one error table, shared by REST, MCP, the CLI and the docs.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::digest::json_value;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $status:literal $retryable:literal $meaning:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Code {
+            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn http_status(self) -> u16 {
+                match self { $(Self::$variant => $status),* }
+            }
+
+            pub fn retryable(self) -> bool {
+                match self { $(Self::$variant => $retryable),* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning),* }
+            }
+        }
+    };
+}
+
+codes! {
+    InvalidArguments "invalid_arguments" 400 false "An argument, field or file is wrong; the message names it.";
+    Unauthorized "unauthorized" 401 false "The key or token is missing, forged, expired or from another hub.";
+    PaymentRequired "payment_required" 402 false "The call carried no payment; an x402 challenge comes with it.";
+    PaymentInvalid "payment_invalid" 402 false "The wallet payment or sign-in was refused.";
+    BudgetExceeded "budget_exceeded" 402 false "A limit of the token, or of an ancestor, is used up.";
+    InsufficientBalance "insufficient_balance" 402 false "The account has too little money.";
+    PriceTooHigh "price_too_high" 402 false "The price is above the token's `perCall` or the call's `maxPrice`.";
+    Forbidden "forbidden" 403 false "The credential's role does not allow this.";
+    TokenRevoked "token_revoked" 403 false "The token, or an ancestor, is revoked.";
+    TokenPaused "token_paused" 403 false "The token, or an ancestor, was paused by a person or by its brake.";
+    AccountSuspended "account_suspended" 403 false "The account is stopped.";
+    ServiceNotAllowed "service_not_allowed" 403 false "The token may not buy this service.";
+    NotFound "not_found" 404 false "There is no such route or record.";
+    UnknownService "unknown_service" 404 false "No service that the caller can see has this id.";
+    UnknownTool "unknown_tool" 404 false "The service declares no such tool or path.";
+    MethodNotAllowed "method_not_allowed" 405 false "The route does not take this HTTP method.";
+    Conflict "conflict" 409 false "The record exists already, or its state does not allow this.";
+    LimitReached "limit_reached" 409 false "The account has as many of these as it may.";
+    IdempotencyConflict "idempotency_conflict" 409 false "The key was used for another request.";
+    CallInProgress "call_in_progress" 409 true "The first call with this key has not finished.";
+    ReplyExpired "reply_expired" 410 false "The call was charged once, and its reply is no longer kept.";
+    TooLarge "too_large" 413 false "The request is past a size limit.";
+    RateLimited "rate_limited" 429 true "Too many calls; `retryAfterMs` says how long to wait.";
+    Internal "internal" 500 false "A fault in the hub; its log has the cause.";
+    UpstreamError "upstream_error" 502 false "The provider failed, refused, or asked for a payment that the hub does not make.";
+    Unavailable "unavailable" 503 true "A store, a rail or the provider cannot take the call now.";
+    ServicePaused "service_paused" 503 true "The service or its provider is paused.";
+    OutcomeUnknown "outcome_unknown" 503 true "The change may have happened; look it up, or repeat it with the same key.";
+    UpstreamTimeout "upstream_timeout" 504 true "The provider did not answer in time.";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    /// Facts for programs, such as `retryAfterMs`; boxed to keep every `Result` small.
+    #[serde(flatten)]
+    pub details: Box<Map<String, Value>>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), details: Box::default() }
+    }
+
+    /// A call that ended with no money moved, which the message then says.
+    pub fn uncharged(code: Code, message: impl fmt::Display) -> Self {
+        Self::new(code, format!("{message} Nothing was charged."))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArguments, message)
+    }
+
+    pub fn not_found(what: &str, id: &str) -> Self {
+        Self::new(Code::NotFound, format!("There is no {what} `{id}`. Check the id against the list."))
+    }
+
+    /// Logs the cause, which may hold details that a caller must not see.
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        tracing::error!(%cause, "internal error");
+        Self::new(Code::Internal, "The hub hit a fault of its own. Its operator can find the cause in the log.")
+    }
+
+    pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
+        self.details.insert(name.into(), json_value(&value));
+        self
+    }
+
+    pub fn retry_after_ms(self, wait_ms: i64) -> Self {
+        self.with("retryAfterMs", wait_ms.max(1))
+    }
+
+    pub fn body(&self) -> Value {
+        let mut error = json!({ "code": self.code, "message": self.message, "retryable": self.code.retryable() });
+        for (name, value) in self.details.iter() {
+            error[name] = value.clone();
+        }
+        json!({ "error": error })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// ` Did you mean `x`?`, or nothing when no known name is close.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let typed: String = typed.chars().take(100).collect::<String>().to_lowercase();
+    known
+        .into_iter()
+        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.4)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or_else(String::new, |(_, name)| format!(" Did you mean `{name}`?"))
+}

@@ -1,0 +1,68 @@
+//! Idempotency: a claim ties a key, or a wallet's nonce, to one request and to its outcome.
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Key, Op};
+use super::entry::Entry;
+use super::{encode, keys};
+use crate::clock::{DAY_MS, MINUTE_MS};
+use crate::digest::Digest;
+use crate::error::{Code, Error, Result};
+use crate::ids::Id;
+
+pub const OUTCOME_KEPT_MS: i64 = DAY_MS;
+/// Long enough for the repeats that were waiting on the call to read why it failed.
+pub const FAILURE_KEPT_MS: i64 = MINUTE_MS;
+const KEY_MAX_BYTES: usize = 255;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// The hash of the key together with its owner.
+    pub key: Digest,
+    /// The hash of the request.
+    pub request: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ClaimState {
+    /// The hold with this id is working on it.
+    Open(Id),
+    /// That hold ended uncharged, so the key is free.
+    Failed(Id, Error),
+    Done(Box<Entry>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClaimRecord {
+    pub request: Digest,
+    pub state: ClaimState,
+}
+
+impl Claim {
+    pub fn new(owner: &str, key: &str, request: Digest) -> Self {
+        Self { key: Digest::of_parts(&[owner, key]), request }
+    }
+
+    pub fn store_key(&self) -> Key {
+        keys::claim(&self.key)
+    }
+
+    pub fn set(&self, state: ClaimState, expires_at_ms: i64) -> Op {
+        Op::Put(self.store_key(), encode(&ClaimRecord { request: self.request, state }), expires_at_ms)
+    }
+}
+
+pub fn check_key(key: &str) -> Result<()> {
+    if key.is_empty() || key.len() > KEY_MAX_BYTES {
+        return Err(Error::invalid(format!("An idempotency key takes 1 to {KEY_MAX_BYTES} bytes. Use a UUID.")));
+    }
+    Ok(())
+}
+
+pub fn conflict() -> Error {
+    Error::uncharged(
+        Code::IdempotencyConflict,
+        "This idempotency key or payment was already used for a different request. Send a new one for a new request.",
+    )
+}

@@ -1,0 +1,140 @@
+//! Rare, weighty changes: one journal entry, and the guards around it.
+
+use bytes::Bytes;
+
+use super::batch::{Add, Batch, Op, Outcome};
+use super::entry::{Charge, Entry, Event, Refund};
+use super::keys;
+use super::token::Token;
+use crate::error::{Code, Error, Result};
+use crate::ids::{Account, Id, ServiceId};
+use crate::money::Amount;
+
+pub struct Command {
+    pub entry: Entry,
+    pub batch: Batch,
+    /// The error for each guard, by its place in the batch.
+    refusals: Vec<(usize, Error)>,
+    /// Whether the first guard failing means that this entry exists already.
+    once: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Done {
+    Now,
+    /// An entry with this id was recorded before.
+    Already,
+}
+
+impl Command {
+    fn new(first: Option<Op>, entry: Entry) -> Self {
+        let mut batch = Batch::of(first);
+        entry.record(&mut batch);
+        Self { entry, batch, refusals: Vec::new(), once: false }
+    }
+
+    pub fn unguarded(entry: Entry) -> Self {
+        Self::new(None, entry)
+    }
+
+    pub(super) fn once(entry: Entry, unused: Op) -> Self {
+        Self { once: true, ..Self::new(Some(unused), entry) }
+    }
+
+    pub(super) fn guarded(guard: Op, refusal: Error, entry: Entry) -> Self {
+        Self { refusals: vec![(0, refusal)], ..Self::new(Some(guard), entry) }
+    }
+
+    /// Adds a guard on the state that the entry leaves behind.
+    pub(super) fn then(mut self, guard: Op, refusal: Error) -> Self {
+        self.refusals.push((self.batch.ops.len(), refusal));
+        self.batch.ops.push(guard);
+        self
+    }
+
+    pub(super) fn unless_stopped(self, account: &Account) -> Self {
+        [keys::stopped(keys::HUB), keys::stopped(account), keys::self_stopped(account)].into_iter().fold(
+            self,
+            |command, key| {
+                let refusal =
+                    Error::new(Code::AccountSuspended, "The account or the hub is stopped, so no money leaves it.");
+                command.then(Op::Absent(key), refusal)
+            },
+        )
+    }
+
+    pub fn conclude(&self, outcome: &Outcome) -> Result<Done> {
+        match *outcome {
+            Outcome::Applied(_) => Ok(Done::Now),
+            Outcome::Refused { op: 0, .. } if self.once => Ok(Done::Already),
+            Outcome::Refused { op, .. } => Err(match self.refusals.iter().find(|(place, _)| *place == op) {
+                Some((_, refusal)) => refusal.clone(),
+                None => Error::invalid(format!("That would take a balance past {}. Nothing moved.", Amount::MAX)),
+            }),
+        }
+    }
+
+    /// A deposit or a chargeback, applied once for ever.
+    pub fn transfer(entry: Entry) -> Self {
+        let unused = Op::Absent(keys::once(&entry.id));
+        Self::once(entry, unused)
+    }
+
+    pub fn create_token(token: Token) -> Self {
+        let unused = Op::Absent(keys::token(&token.id));
+        Self::once(Entry::change(token.created_at_ms, Event::Token { token: Box::new(token), created: true }), unused)
+    }
+
+    /// `stored` is the record that `token` was made from.
+    pub fn change_token(stored: Bytes, token: Token, now_ms: i64) -> Self {
+        let unchanged = Op::Equals(keys::token(&token.id), stored);
+        Self::guarded(
+            unchanged,
+            raced("token"),
+            Entry::change(now_ms, Event::Token { token: Box::new(token), created: false }),
+        )
+    }
+
+    pub fn revise_service(id: ServiceId, from: Option<&Id>, revision: Id, now_ms: i64) -> Self {
+        let from = from.map(|revision| Bytes::copy_from_slice(revision.as_bytes()));
+        let unchanged = Op::unchanged(keys::service_revision(&id), from);
+        Self::guarded(unchanged, raced("service"), Entry::change(now_ms, Event::Service { id, revision }))
+    }
+
+    /// Refunds `terms.amount` of a charge of which `terms.earlier` was refunded before.
+    pub fn refund(id: Id, charge_id: &Id, charge: &Charge, terms: RefundTerms, now_ms: i64) -> Result<Self> {
+        let RefundTerms { amount, earlier, reason } = terms;
+        let total = earlier + amount;
+        if amount.is_zero() || total > charge.amount {
+            let left = charge.amount - earlier;
+            return Err(Error::invalid(format!(
+                "`amount` must be above zero and at most {left}, which is what is left to refund."
+            )));
+        }
+        // Rounding the running total means that refunds in parts return exactly the whole fee.
+        let fee_of = |part: Amount| charge.fee.scale(part.micros() as u64, charge.amount.micros() as u64);
+        let refund = Refund {
+            charge: charge_id.clone(),
+            buyer: charge.buyer.clone(),
+            token: charge.tokens.first().cloned(),
+            labels: charge.labels.clone(),
+            service: charge.service.clone(),
+            amount,
+            fee: fee_of(total) - fee_of(earlier),
+            reason,
+        };
+        let no_other = Add::new(keys::refunded(charge_id), 0).at_most(total.micros());
+        Ok(Self::transfer(Entry::new(id, now_ms, Event::Refund(Box::new(refund))))
+            .then(Op::Add(no_other), raced("charge")))
+    }
+}
+
+pub struct RefundTerms {
+    pub amount: Amount,
+    pub earlier: Amount,
+    pub reason: String,
+}
+
+fn raced(what: &str) -> Error {
+    Error::new(Code::Conflict, format!("Someone else changed this {what} at the same moment. Send the request again."))
+}

@@ -1,0 +1,19 @@
+#!lua flags=allow-oom
+-- Changes that must not cross an epoch. KEYS: state, holds, journal, staged state, staged holds. ARGV: step, epoch, seq.
+local step, epoch = ARGV[1], tonumber(ARGV[2])
+local current = tonumber(redis.call('HGET', KEYS[1], '#epoch') or 0)
+if step == 'trim' and current == epoch then
+  if tonumber(redis.call('HGET', KEYS[1], '#archived')) < tonumber(ARGV[3]) then
+    redis.call('XTRIM', KEYS[3], 'MINID', ARGV[3])
+    redis.call('HSET', KEYS[1], '#archived', ARGV[3])
+  end
+elseif step == 'fence' and math.abs(current) < epoch then
+  redis.call('HSET', KEYS[1], '#epoch', -epoch)
+elseif step == 'install' and current == -epoch then
+  redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
+  redis.call('RENAME', KEYS[4], KEYS[1])
+  if redis.call('EXISTS', KEYS[5]) == 1 then redis.call('RENAME', KEYS[5], KEYS[2]) end
+elseif step == 'install' then
+  redis.call('UNLINK', KEYS[4], KEYS[5])
+end
+return 1

@@ -1,0 +1,114 @@
+//! One connection to the primary that holds the ledger, found directly, through Sentinel, or by a cluster's redirect.
+//! It never resends by itself, so its users always know when a command may have run twice.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult};
+
+use crate::config::Settings;
+use crate::error::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct RedisAddress {
+    primary: ConnectionInfo,
+    sentinels: Vec<ConnectionInfo>,
+    sentinel_name: String,
+    authority_pem: Option<Vec<u8>>,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub connection: MultiplexedConnection,
+    /// The server's `run_id`; empty if `INFO` is denied.
+    pub server: String,
+}
+
+impl RedisAddress {
+    pub fn new(url: &str, settings: &Settings) -> Result<Self> {
+        let parse = |url: &str| {
+            url.into_connection_info().map_err(|cause| {
+                Error::invalid(format!("A Redis URL is wrong: {cause}. Write it as redis://user:password@host:6379."))
+            })
+        };
+        let authority = settings.redis_ca_file.as_ref().map(|path| {
+            std::fs::read(path).map_err(|cause| Error::invalid(format!("Cannot read {}: {cause}.", path.display())))
+        });
+        Ok(Self {
+            primary: parse(url)?,
+            sentinels: settings.redis_sentinels.iter().map(|url| parse(url.expose())).collect::<Result<_>>()?,
+            sentinel_name: settings.redis_sentinel_name.clone(),
+            authority_pem: authority.transpose()?,
+        })
+    }
+
+    pub(super) async fn connect(&self, probe_key: &str) -> RedisResult<Link> {
+        let mut connection = self.open(self.ask_sentinels().await?).await?;
+        if let Err(refusal) = redis::cmd("EXISTS").arg(probe_key).exec_async(&mut connection).await {
+            let redirect = refusal.redirect_node().and_then(|(node, _)| node.rsplit_once(':'));
+            let Some((host, Ok(port))) = redirect.map(|(host, port)| (host.to_owned(), port.parse())) else {
+                return Err(refusal);
+            };
+            connection = self.open(self.moved_to(host, port)).await?;
+        }
+        let server = info(&mut connection, "server").await?.remove("run_id").unwrap_or_default();
+        Ok(Link { connection, server })
+    }
+
+    async fn ask_sentinels(&self) -> RedisResult<ConnectionInfo> {
+        let mut answer = Ok(self.primary.clone());
+        for sentinel in &self.sentinels {
+            answer = async {
+                let mut question = redis::cmd("SENTINEL");
+                question.arg("get-master-addr-by-name").arg(&self.sentinel_name);
+                let (host, port) = question.query_async(&mut self.open(sentinel.clone()).await?).await?;
+                Ok(self.moved_to(host, port))
+            }
+            .await;
+            if answer.is_ok() {
+                break;
+            }
+        }
+        answer
+    }
+
+    fn moved_to(&self, new_host: String, new_port: u16) -> ConnectionInfo {
+        let mut address = self.primary.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
+            // A cluster node that does not know its own name redirects to a bare port.
+            if !new_host.is_empty() {
+                *host = new_host;
+            }
+            *port = new_port;
+        }
+        self.primary.clone().set_addr(address)
+    }
+
+    async fn open(&self, target: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+        let target = target.set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
+        let client = match (&self.authority_pem, target.addr()) {
+            (Some(pem), ConnectionAddr::TcpTls { .. }) => Client::build_with_tls(
+                target,
+                redis::TlsCertificates { client_tls: None, root_cert: Some(pem.clone()) },
+            )?,
+            _ => Client::open(target)?,
+        };
+        let timeouts = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(REPLY_TIMEOUT));
+        client.get_multiplexed_async_connection_with_config(&timeouts).await
+    }
+}
+
+/// One section of `INFO`; empty if the server refuses to tell.
+pub async fn info(connection: &mut MultiplexedConnection, section: &str) -> RedisResult<HashMap<String, String>> {
+    let text: String = match redis::cmd("INFO").arg(section).query_async(connection).await {
+        Err(refusal) if refusal.code().is_some() => String::new(),
+        answer => answer?,
+    };
+    Ok(text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into())).collect())
+}

@@ -1,0 +1,225 @@
+//! An MCP client over Streamable HTTP, for both generations of servers. It is one request and one answer, with no
+//! standing stream or task for each buyer, and it leaves results as the JSON that they came in.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::StreamExt;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::{Value, json};
+use sse_stream::SseStream;
+use url::Url;
+
+use super::client::{Client, Failure, Request, Response, read_whole, within};
+use super::provider::REPLY_MAX_BYTES;
+use crate::catalog::import::mcp::Listed;
+use crate::catalog::manifest::TOOLS_MAX;
+use crate::catalog::media::essence;
+use crate::x402::payer::{HttpAnswer, ToolAnswer};
+
+const STATELESS_VERSION: &str = "2026-07-28";
+const HANDSHAKE_VERSION: &str = "2025-11-25";
+const SESSION_HEADER: &str = "mcp-session-id";
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    pub client: Client,
+    pub url: Url,
+    pub headers: HeaderMap,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    version: String,
+    id: Option<String>,
+    /// The server's name, and its instructions.
+    pub about: std::sync::Arc<(Value, Value)>,
+}
+
+pub enum Answer {
+    Rpc(ToolAnswer),
+    /// The server refused at the level of HTTP.
+    Refused(HttpAnswer),
+}
+
+pub type OnProgress<'a> = &'a (dyn Fn(Value) + Sync);
+
+impl Answer {
+    /// The server no longer knows the session, and did not run the request. Many say so with 400 rather than 404.
+    pub fn lost(&self, session: &Session) -> bool {
+        session.id.is_some() && matches!(self, Self::Refused(answer) if matches!(answer.status.as_u16(), 400 | 404))
+    }
+
+    pub fn into_rpc(self) -> Result<ToolAnswer, Failure> {
+        match self {
+            Self::Rpc(answer) => Ok(answer),
+            Self::Refused(HttpAnswer { status, body, .. }) => {
+                let said = serde_json::from_slice::<Value>(&body)
+                    .ok()
+                    .and_then(|body| Some(format!(": {}", body["error"]["message"].as_str()?)));
+                Err(Failure::Unexpected(format!(
+                    "it answered HTTP {status}{}",
+                    crate::catalog::schema::shortened(&said.unwrap_or_default(), 300)
+                )))
+            }
+        }
+    }
+
+    fn result(self, method: &str) -> Result<Value, Failure> {
+        self.into_rpc()?
+            .map_err(|error| Failure::Unexpected(format!("it refused `{method}` with error {}", error["code"])))
+    }
+}
+
+/// Header values are ASCII; anything else travels as base64.
+pub fn header_text(text: &str) -> String {
+    let is_plain =
+        text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text && !text.starts_with("=?");
+    if is_plain { text.into() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) }
+}
+
+fn client_info() -> Value {
+    json!({ "name": "stallage", "version": env!("CARGO_PKG_VERSION") })
+}
+
+impl Server {
+    pub async fn connect(&self) -> Result<Session, Failure> {
+        let stateless = Session { version: STATELESS_VERSION.into(), ..Session::default() };
+        if let Answer::Rpc(Ok(found)) = self.request(&stateless, "server/discover", json!({}), &drop).await?
+            && found["supportedVersions"]
+                .as_array()
+                .is_some_and(|versions| versions.contains(&STATELESS_VERSION.into()))
+        {
+            let name = found["_meta"]["io.modelcontextprotocol/serverInfo"]["name"].clone();
+            return Ok(Session { about: (name, found["instructions"].clone()).into(), ..stateless });
+        }
+        let hello = json!({ "protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": client_info() });
+        let response = self
+            .post(&Session::default(), &json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello }))
+            .await?;
+        let id = response.headers().get(SESSION_HEADER).and_then(|id| Some(id.to_str().ok()?.to_owned()));
+        let welcome = read_answer(response, &0.into(), &drop).await?.result("initialize")?;
+        let version = welcome["protocolVersion"].as_str().unwrap_or(HANDSHAKE_VERSION).into();
+        let session = Session {
+            version,
+            id,
+            about: (welcome["serverInfo"]["name"].clone(), welcome["instructions"].clone()).into(),
+        };
+        self.post(&session, &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await?;
+        Ok(session)
+    }
+
+    pub async fn request(
+        &self,
+        session: &Session,
+        method: &str,
+        mut params: Value,
+        on_progress: OnProgress<'_>,
+    ) -> Result<Answer, Failure> {
+        if session.version == STATELESS_VERSION {
+            let meta = &mut params["_meta"];
+            meta["io.modelcontextprotocol/protocolVersion"] = STATELESS_VERSION.into();
+            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            meta["io.modelcontextprotocol/clientInfo"] = client_info();
+        }
+        let mut message = json!({ "jsonrpc": "2.0", "id": rand::random::<u32>(), "method": method });
+        message["params"] = params;
+        read_answer(self.post(session, &message).await?, &message["id"], on_progress).await
+    }
+
+    fn addressed(&self, session: &Session, mut request: Request) -> Request {
+        request.headers.extend(self.headers.clone());
+        for (name, value) in [("mcp-protocol-version", Some(&session.version)), (SESSION_HEADER, session.id.as_ref())] {
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                request = request.header(name, value);
+            }
+        }
+        request.header("accept", "application/json, text/event-stream")
+    }
+
+    async fn post(&self, session: &Session, message: &Value) -> Result<Response, Failure> {
+        let mut request = self.addressed(session, Request::json(self.url.clone(), message));
+        if session.version == STATELESS_VERSION {
+            request = request.header("mcp-method", message["method"].as_str().unwrap_or_default());
+            if let Some(name) = message["params"]["name"].as_str() {
+                request = request.header("mcp-name", &header_text(name));
+            }
+        }
+        self.client.send(request).await
+    }
+
+    /// Lets the server free a session. It may refuse, and that is fine.
+    pub async fn end(&self, session: &Session) {
+        if session.id.is_some() {
+            let request = self.addressed(session, Request { method: Method::DELETE, ..Request::get(self.url.clone()) });
+            let _ = within(Duration::from_secs(2), self.client.send(request)).await;
+        }
+    }
+
+    /// Every page of tools, each tool once.
+    pub async fn list_tools(&self) -> Result<Listed, Failure> {
+        within(LIST_TIMEOUT, async {
+            let session = self.connect().await?;
+            let (title, instructions) = (*session.about).clone();
+            let mut listed = Listed { title, instructions, ..Listed::default() };
+            let (mut names, mut cursors, mut params) = (HashSet::new(), HashSet::new(), json!({}));
+            while listed.tools.len() <= TOOLS_MAX {
+                let page = self.request(&session, "tools/list", params, &drop).await?.result("tools/list")?;
+                let tools = page["tools"].as_array().into_iter().flatten();
+                listed.tools.extend(
+                    tools
+                        .filter(|tool| tool["name"].as_str().is_some_and(|name| names.insert(name.to_owned())))
+                        .cloned(),
+                );
+                let Some(cursor) = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()) else { break };
+                if !cursors.insert(cursor.to_owned()) || cursors.len() > TOOLS_MAX {
+                    listed
+                        .warnings
+                        .push("The server repeats its cursor, so its list of tools may be incomplete.".into());
+                    break;
+                }
+                params = json!({ "cursor": cursor });
+            }
+            self.end(&session).await;
+            Ok(listed)
+        })
+        .await
+    }
+}
+
+async fn read_answer(response: Response, id: &Value, on_progress: OnProgress<'_>) -> Result<Answer, Failure> {
+    let answer_in = |mut message: Value| match (message.get_mut("result").map(Value::take), message.get_mut("error")) {
+        (Some(result @ Value::Object(_)), _) => Some(Answer::Rpc(Ok(result))),
+        (_, error) => Some(Answer::Rpc(Err(error?.take()))),
+    };
+    let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(essence);
+    if response.status() != StatusCode::OK {
+        return Ok(Answer::Refused(read_whole(response, REPLY_MAX_BYTES).await?));
+    }
+    if media_type.as_deref() != Some("text/event-stream") {
+        let message = serde_json::from_slice(&read_whole(response, REPLY_MAX_BYTES).await?.body).ok();
+        return message
+            .and_then(answer_in)
+            .ok_or_else(|| Failure::Unexpected("its reply is not a JSON-RPC answer".into()));
+    }
+    let size = std::sync::atomic::AtomicUsize::new(0);
+    let is_too_large =
+        |more: usize| size.fetch_add(more, std::sync::atomic::Ordering::Relaxed) + more > REPLY_MAX_BYTES;
+    let pieces = response
+        .bytes_stream()
+        .map(|piece| piece.ok().filter(|piece| !is_too_large(piece.len())).ok_or(Failure::CutOff));
+    let mut events = std::pin::pin!(SseStream::from_bytes_stream(pieces));
+    while let Some(Ok(event)) = events.next().await {
+        let Some(mut message) = event.data.and_then(|data| serde_json::from_str::<Value>(&data).ok()) else { continue };
+        if message["method"] == "notifications/progress" {
+            on_progress(message["params"].take());
+        } else if message["id"] == *id
+            && let Some(answer) = answer_in(message)
+        {
+            return Ok(answer);
+        }
+    }
+    Err(if is_too_large(0) { Failure::TooLarge(REPLY_MAX_BYTES) } else { Failure::CutOff })
+}

@@ -1,0 +1,127 @@
+//! A provider's reply, as the buyer may see it.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde_json::Value;
+
+use crate::catalog::credential::Redactor;
+use crate::catalog::media::BodyKind;
+use crate::catalog::request::content_hash;
+use crate::digest::{Digest, json_bytes};
+use crate::x402::meta;
+
+/// No other header of a provider reaches a buyer.
+const SAFE_HEADERS: [&str; 9] = [
+    "content-type",
+    "content-language",
+    "content-disposition",
+    "content-encoding",
+    "content-range",
+    "accept-ranges",
+    "etag",
+    "last-modified",
+    "retry-after",
+];
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Http(HttpReply),
+    /// A tool's result.
+    Mcp(Value),
+}
+
+#[derive(Clone, Debug)]
+pub struct HttpReply {
+    pub status: StatusCode,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub body: Bytes,
+    /// The body, if it is declared as JSON and parses.
+    pub json: Option<Value>,
+}
+
+/// The status, or zero for a tool's result, then the headers and the body.
+type Stored = (u16, Vec<(String, Bytes)>, Bytes);
+
+impl HttpReply {
+    pub fn new(status: StatusCode, headers: &HeaderMap, body: Bytes, redactor: &Redactor) -> Self {
+        let safe = headers.iter().filter(|(name, _)| SAFE_HEADERS.contains(&name.as_str()));
+        let redacted = |value: &HeaderValue| {
+            HeaderValue::from_maybe_shared(redactor.bytes(Bytes::copy_from_slice(value.as_bytes()))).ok()
+        };
+        let headers = safe.filter_map(|(name, value)| Some((name.clone(), redacted(value)?))).collect();
+        Self { status, headers, body: Bytes::new(), json: None }.with_body(redactor.bytes(body))
+    }
+
+    pub fn with_body(self, body: Bytes) -> Self {
+        let is_json = self.media_type().is_none_or(|media_type| BodyKind::of(media_type) == BodyKind::Json);
+        Self { json: is_json.then(|| serde_json::from_slice(&body).ok()).flatten(), body, ..self }
+    }
+
+    pub fn media_type(&self) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name == CONTENT_TYPE)?.1.to_str().ok()
+    }
+}
+
+impl Reply {
+    /// Keeps what a buyer may see of a tool's result: no protocol fields, and nothing that poses as the hub's.
+    pub fn of_tool(mut result: Value) -> Self {
+        if let Value::Object(fields) = &mut result {
+            fields.retain(|name, _| ["content", "structuredContent", "isError", "_meta"].contains(&name.as_str()));
+            if let Some(Value::Object(keys)) = fields.get_mut("_meta") {
+                keys.retain(|key, _| !is_reserved_meta(key));
+            }
+        }
+        Self::Mcp(result)
+    }
+
+    pub fn json(&self) -> Option<&Value> {
+        match self {
+            Self::Http(reply) => reply.json.as_ref(),
+            Self::Mcp(result) => Some(result),
+        }
+    }
+
+    /// The `replyHash` of a receipt. For a tool's result it covers `content` and `structuredContent`.
+    pub fn hash(&self) -> Digest {
+        match self {
+            Self::Http(reply) => content_hash(&reply.body, reply.json.as_ref()),
+            Self::Mcp(result) => Digest::of_json(&Self::covered(result)),
+        }
+    }
+
+    pub fn covered(result: &Value) -> Value {
+        let field = |name: &str| Some((name.to_owned(), result.get(name)?.clone()));
+        Value::Object(["content", "structuredContent"].into_iter().filter_map(field).collect())
+    }
+
+    pub fn to_stored(&self) -> Bytes {
+        let stored: Stored = match self {
+            Self::Http(HttpReply { status, headers, body, .. }) => {
+                let headers =
+                    headers.iter().map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())));
+                (status.as_u16(), headers.collect(), body.clone())
+            }
+            Self::Mcp(result) => (0, Vec::new(), json_bytes(result).into()),
+        };
+        rmp_serde::to_vec(&stored).expect("a tuple serialises into memory").into()
+    }
+
+    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
+        let (status, headers, body): Stored = rmp_serde::from_slice(bytes).ok()?;
+        let Ok(status) = StatusCode::from_u16(status) else { return serde_json::from_slice(&body).ok().map(Self::Mcp) };
+        let headers = headers
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.parse().ok()?, HeaderValue::from_maybe_shared(value).ok()?)));
+        Some(Self::Http(
+            HttpReply { status, headers: headers.collect(), body: Bytes::new(), json: None }.with_body(body),
+        ))
+    }
+}
+
+/// Keys of `_meta` that belong to one hop, and so never cross the hub in either direction.
+pub fn is_reserved_meta(key: &str) -> bool {
+    [meta::PREFIX, "io.modelcontextprotocol/", "stallage/", "org.paymentauth/"]
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
+}
