@@ -3,18 +3,22 @@
 pub mod actors;
 pub mod auth;
 pub mod catalog;
+pub mod cli;
 pub mod clock;
 pub mod config;
 pub mod database;
+pub mod demo;
 pub mod digest;
 pub mod document;
 pub mod error;
 pub mod ids;
 pub mod ledger;
 pub mod money;
+pub mod operations;
 pub mod rails;
 pub mod store;
 pub mod upstream;
+pub mod web;
 pub mod x402;
 
 /// Property tests draw the same cases on every run.

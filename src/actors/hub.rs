@@ -133,6 +133,11 @@ impl Hub {
         self.fees.read().get(provider).copied().unwrap_or(self.settings.fee_bps)
     }
 
+    /// What a provider knows a buyer as. It differs from provider to provider.
+    pub fn pseudonym(&self, provider: &str, buyer: &str) -> String {
+        const_hex::encode(&self.vault.derive(&["buyer", provider, buyer]).0[..16])
+    }
+
     /// A JWT for the token that expires at `expires_at_ms`, or with the token if that is sooner.
     pub fn issue_jwt(&self, token: &Token, expires_at_ms: i64) -> String {
         let exp = (expires_at_ms.min(token.expires_at_ms) + 999) / 1000;

@@ -12,6 +12,7 @@ use crate::error::{Code, Error, Result};
 use crate::ids::{Account, ServiceId};
 
 const SERVICE_RATE_FACTOR: NonZeroU32 = NonZeroU32::new(50).unwrap();
+const MANAGEMENT_RATE_MIN: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 const SIGN_INS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(10).unwrap();
 const ENTRIES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
@@ -41,6 +42,10 @@ impl<K: Hash + Eq + Clone> Limit<K> {
 
 pub struct Limits {
     pub account: Limit<Account>,
+    /// An account's tokens' requests that are not calls.
+    pub browsing: Limit<Account>,
+    /// An account's keys' requests, counted apart so that a runaway agent cannot keep out its own stop.
+    pub management: Limit<Account>,
     pub service: Limit<ServiceId>,
     /// Requests with no valid credential.
     pub address: Limit<IpAddr>,
@@ -55,10 +60,19 @@ impl Limits {
         let per_account = settings.rate_limit;
         let per_address = settings.address_rate_limit.unwrap_or(per_account);
         let per_service = settings.service_rate_limit.unwrap_or(per_account.saturating_mul(SERVICE_RATE_FACTOR));
+        let per_manager = per_account.max(MANAGEMENT_RATE_MIN);
         // governor counts in nanoseconds.
         let per_second = |rate: NonZeroU32| Quota::per_second(rate.min(NonZeroU32::new(1_000_000_000).unwrap_or(rate)));
         Self {
             account: Limit::new(per_second(per_account), format!("The account may make {per_account} calls a second.")),
+            browsing: Limit::new(
+                per_second(per_manager),
+                format!("The account's tokens may make {per_manager} such requests a second."),
+            ),
+            management: Limit::new(
+                per_second(per_manager),
+                format!("The account may make {per_manager} such requests a second."),
+            ),
             service: Limit::new(per_second(per_service), format!("The service takes {per_service} calls a second.")),
             address: Limit::new(
                 per_second(per_address),
@@ -77,6 +91,8 @@ impl Limits {
 
     pub fn forget_idle(&self) {
         self.account.forget_idle();
+        self.browsing.forget_idle();
+        self.management.forget_idle();
         self.service.forget_idle();
         self.address.forget_idle();
         self.sign_in.forget_idle();

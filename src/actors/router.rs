@@ -13,6 +13,7 @@ use super::call::{self, Answer, Call, Payer, TopUp};
 use super::desk::{Desk, ask};
 use super::hub::Hub;
 use super::provider::Revise;
+use crate::catalog::request::Target;
 use crate::catalog::{Listing, Revision};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Id, ServiceId};
@@ -109,6 +110,11 @@ impl Worker {
     pub async fn top_up(&self, top_up: TopUp) -> Result<call::ToppedUp> {
         check_capacity(&self.hub)?;
         self.errand(async |desk| call::top_up(&desk, top_up).await).await
+    }
+
+    pub async fn rehearse(&self, listing: Arc<Listing>, target: Target) -> Result<call::Rehearsal> {
+        check_capacity(&self.hub)?;
+        self.errand(async move |desk| call::rehearse(&desk, &listing, &target).await).await
     }
 
     /// Ends a wallet payment whose outcome only the operator could learn: with its transaction, or as unpaid.

@@ -131,10 +131,13 @@ impl Listing {
         tool.validator.get_or_init(|| self.spec(tool).input.compile()).as_ref().map_err(Error::internal)
     }
 
-    /// Whether an argument is a list, and whether it, or its items, may be text.
-    pub fn url_shape(&self, tool: &Tool, argument: &str) -> (bool, bool) {
-        let shapes = tool.url_shapes.get_or_init(|| self.spec(tool).input.url_shapes().collect());
-        shapes.get(argument).copied().unwrap_or((false, true))
+    /// Whether a declared argument is a list, and whether it, or its items, may be text.
+    pub fn url_shape(&self, tool: &Tool, argument: &str) -> Option<(bool, bool)> {
+        tool.url_shapes.get_or_init(|| self.spec(tool).input.url_shapes().collect()).get(argument).copied()
+    }
+
+    pub fn declares(&self, tool: &Tool, argument: &str) -> bool {
+        self.url_shape(tool, argument).is_some()
     }
 }
 

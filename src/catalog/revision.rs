@@ -22,6 +22,8 @@ pub struct Revision {
     pub service: ServiceId,
     pub number: u64,
     pub version: Version,
+    /// Rejected ones too, so that no number is used twice.
+    pub versions_sent: u32,
     /// False until a first review has passed.
     pub approved: bool,
     /// A version that waits for review while `version` stays on sale.
@@ -177,7 +179,8 @@ impl Revision {
         {
             return false;
         }
-        version.number = self.latest().number + 1;
+        self.versions_sent += 1;
+        version.number = self.versions_sent;
         let (old, new) = (&self.version.manifest, &version.manifest);
         let prices = |manifest: &Manifest| -> Vec<_> {
             manifest.tools.iter().map(|tool| (tool.name.clone(), manifest.pricing_of(tool))).collect()

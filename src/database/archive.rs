@@ -53,14 +53,14 @@ pub struct Numbered<'a> {
 
 /// What entries are summed by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Dimensions<'a> {
-    buyer: &'a str,
-    day: i64,
-    kind: &'a str,
-    provider: &'a str,
-    service: &'a str,
-    token: &'a str,
-    labels: CompactString,
+pub struct Dimensions<'a> {
+    pub buyer: &'a str,
+    pub day: i64,
+    pub kind: &'a str,
+    pub provider: &'a str,
+    pub service: &'a str,
+    pub token: &'a str,
+    pub labels: CompactString,
 }
 
 /// The amount, the fee and the outside cost.
@@ -73,7 +73,7 @@ struct Sums {
     last_seq: i64,
 }
 
-fn columns(entry: &Entry) -> (Dimensions<'_>, Amounts) {
+pub fn columns(entry: &Entry) -> (Dimensions<'_>, Amounts) {
     let plain = Dimensions { day: clock::day_number(entry.at_ms), kind: kind::CHANGE, ..Dimensions::default() };
     let only = |amount| [amount, Amount::ZERO, Amount::ZERO];
     let text_of = |labels: &Labels| if labels.is_empty() { CompactString::default() } else { json_text(labels).into() };

@@ -146,6 +146,14 @@ records! {
     .tag(|delivery| delivery.webhook)
     [due next_attempt_ms]
 
+    /// A dispute or refund of a card payment, under Stripe's id for it.
+    Reversal as "reversal" {
+        payment: String,
+        amount: Amount,
+        is_undone: bool,
+    }
+    .tag(|reversal| reversal.payment)
+
     OAuthClient as "oauth client" {
         name: String,
         redirect_uris: Vec<String>,

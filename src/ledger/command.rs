@@ -74,8 +74,8 @@ impl Command {
         }
     }
 
-    /// A deposit or a chargeback, applied once for ever.
-    pub fn transfer(entry: Entry) -> Self {
+    /// An entry whose id is used once for ever, such as a deposit.
+    pub fn unique(entry: Entry) -> Self {
         let unused = Op::Absent(keys::once(&entry.id));
         Self::once(entry, unused)
     }
@@ -124,7 +124,7 @@ impl Command {
             reason,
         };
         let no_other = Add::new(keys::refunded(charge_id), 0).at_most(total.micros());
-        Ok(Self::transfer(Entry::new(id, now_ms, Event::Refund(Box::new(refund))))
+        Ok(Self::unique(Entry::new(id, now_ms, Event::Refund(Box::new(refund))))
             .then(Op::Add(no_other), raced("charge")))
     }
 }

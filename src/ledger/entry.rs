@@ -259,7 +259,8 @@ impl Entry {
                 batch.push(if *stopped { Op::Put(key, text("1"), 0) } else { Op::Delete(key) });
             }
             Event::Approval { id, .. } => {
-                batch.push(Op::Put(keys::approval(id), text("1"), self.at_ms + APPROVAL_VALID_MS))
+                batch.push(used_once());
+                batch.push(Op::Put(keys::approval(id), text("1"), self.at_ms + APPROVAL_VALID_MS));
             }
             Event::Intent { .. } | Event::IntentDropped { .. } => {}
         }

@@ -104,6 +104,23 @@ impl Token {
         }
         Ok(())
     }
+
+    /// Refuses a change to this token that lifts or raises anything in `before`.
+    pub fn check_narrows(&self, before: &Self) -> Result<()> {
+        let lifted = before.per_day.is_some() && self.per_day.is_none()
+            || before.per_month.is_some() && self.per_month.is_none()
+            || before.rate_per_minute.is_some() && self.rate_per_minute.is_none()
+            || before.services.is_some() && self.services.is_none()
+            || self.delegate && !before.delegate
+            || before.brake != Brake::default() && self.brake != before.brake;
+        if lifted || self.check_within(before).is_err() {
+            return Err(Error::new(
+                Code::Forbidden,
+                "A token can only narrow another. Widening needs the account's API key.",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Refuses a token that is revoked, expired or paused, or that is below one that is.

@@ -42,15 +42,13 @@ pub enum CardEvent {
         account: Account,
         amount: Amount,
     },
-    /// Money taken back by the dispute or refund with the id `cause`.
+    /// Money taken back by the dispute or refund with the id `cause`. It is undone if the dispute was won or the refund
+    /// failed.
     Reversed {
         payment: String,
         cause: String,
         amount: Amount,
-    },
-    /// That reversal was undone: the dispute was won, or the refund failed.
-    Reinstated {
-        cause: String,
+        is_undone: bool,
     },
 }
 
@@ -125,8 +123,13 @@ fn meaning(event: &Value, hub_id: &str) -> Option<CardEvent> {
             object[field].as_i64().filter(|cents| object["currency"] == "usd" && (1..=*CENTS.end()).contains(cents))?;
         Some(Amount::from_micros(cents * MICROS_PER_CENT))
     };
-    let reversed = || {
-        Some(CardEvent::Reversed { payment: text("payment_intent")?, cause: text("id")?, amount: dollars("amount")? })
+    let reversed = |is_undone| {
+        Some(CardEvent::Reversed {
+            payment: text("payment_intent")?,
+            cause: text("id")?,
+            amount: dollars("amount")?,
+            is_undone,
+        })
     };
     let status = object["status"].as_str().unwrap_or_default();
     match event["type"].as_str()? {
@@ -139,10 +142,10 @@ fn meaning(event: &Value, hub_id: &str) -> Option<CardEvent> {
             })
         }
         // An inquiry, whose status starts with `warning_`, takes no money.
-        "charge.dispute.created" if !status.starts_with("warning_") => reversed(),
-        "charge.dispute.funds_withdrawn" | "refund.created" => reversed(),
-        "charge.dispute.closed" if status == "won" => Some(CardEvent::Reinstated { cause: text("id")? }),
-        "charge.dispute.funds_reinstated" | "refund.failed" => Some(CardEvent::Reinstated { cause: text("id")? }),
+        "charge.dispute.created" if !status.starts_with("warning_") => reversed(false),
+        "charge.dispute.funds_withdrawn" | "refund.created" => reversed(false),
+        "charge.dispute.closed" if status == "won" => reversed(true),
+        "charge.dispute.funds_reinstated" | "refund.failed" => reversed(true),
         _ => None,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use self::embedded::Embedded;
+pub use self::embedded::{Embedded, FILE_NAME as EMBEDDED_FILE_NAME};
 pub use self::redis::{Redis, RedisAddress};
 use crate::error::{Code, Error};
 use crate::ledger::batch::Cell;

@@ -24,6 +24,8 @@ pub type Lookup = Arc<dyn Fn(String) -> BoxFuture<'static, std::io::Result<Vec<I
 pub struct Guard {
     allowed: Arc<[IpNet]>,
     lookup: Lookup,
+    /// One socket that is allowed although its range is not: the demo's sample upstream.
+    pub exception: Option<SocketAddr>,
 }
 
 #[derive(Debug)]
@@ -46,7 +48,7 @@ impl Guard {
     }
 
     pub fn with_lookup(allowed: &[IpNet], lookup: Lookup) -> Self {
-        Self { allowed: allowed.into(), lookup }
+        Self { allowed: allowed.into(), lookup, exception: None }
     }
 
     pub fn allows(&self, address: IpAddr) -> bool {
@@ -58,6 +60,11 @@ impl Guard {
     /// Checks a literal address, which never reaches the resolver. Names are checked each time they are resolved.
     pub fn check_literal(&self, url: &Url) -> Result<(), Forbidden> {
         match url.host() {
+            Some(Host::Ipv4(address))
+                if url.port().is_some_and(|port| self.exception == Some((address, port).into())) =>
+            {
+                Ok(())
+            }
             Some(Host::Ipv4(address)) if !self.allows(address.into()) => Err(Forbidden),
             Some(Host::Ipv6(address)) if !self.allows(address.into()) => Err(Forbidden),
             _ => Ok(()),

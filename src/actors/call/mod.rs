@@ -4,6 +4,7 @@ mod admit;
 pub mod outside;
 pub mod pending;
 pub mod quote;
+mod rehearsal;
 mod repeat;
 mod sale;
 mod stream;
@@ -18,6 +19,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use self::admit::Admission;
+pub use self::rehearsal::{Rehearsal, rehearse};
 use self::stream::Pump;
 pub use self::top_up::{TopUp, ToppedUp, top_up};
 pub use self::types::{Answer, Call, Failed, Payer, Pending, Served, Streaming};

@@ -185,7 +185,7 @@ impl<'a> Sale<'a> {
         let claim = hold.claims.last().filter(|_| has_own_key);
         Stamp {
             charge: hold.id.clone(),
-            buyer: (!hold.buyer.is_empty()).then(|| derived(&["buyer", &self.quote.listing.provider, &hold.buyer])),
+            buyer: (!hold.buyer.is_empty()).then(|| hub.pseudonym(&self.quote.listing.provider, &hold.buyer)),
             idempotency_key: claim
                 .map_or_else(|| hold.id.to_string(), |claim| derived(&["key", &claim.key.hex(), &claim.request.hex()])),
             traceparent: self.call.traceparent.clone(),

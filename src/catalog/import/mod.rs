@@ -3,7 +3,7 @@
 mod body;
 mod description;
 pub mod mcp;
-mod names;
+pub mod names;
 mod operation;
 mod schema;
 mod security;

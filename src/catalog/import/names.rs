@@ -8,7 +8,7 @@ use crate::digest::Digest;
 const ARGUMENT_NAME_MAX: usize = 64;
 
 /// `getPetByID` and `repos/get-content` become `get_pet_by_id` and `repos_get_content`.
-fn snake_case(text: &str) -> String {
+pub fn snake_case(text: &str) -> String {
     let letters: Vec<char> = text.chars().collect();
     let mut name = String::new();
     for (index, letter) in letters.iter().enumerate() {

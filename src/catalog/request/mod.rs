@@ -81,7 +81,10 @@ impl Target {
             Self::Tool { name, arguments, meta } => {
                 let tool = listing.tool(name).ok_or_else(|| {
                     let hint = suggestion(name, listing.manifest().tools.iter().map(|tool| tool.name.as_str()));
-                    unknown_tool(listing, &format!("tool `{name}`.{hint}"))
+                    if name.is_empty() {
+                        return wrong("`tool` is missing. Name one of the service's tools");
+                    }
+                    unknown_tool(listing, &format!("tool `{}`.{hint}", super::schema::shortened(name, 80)))
                 })?;
                 (tool, by_arguments(listing, tool, arguments, meta)?)
             }

@@ -89,7 +89,7 @@ fn check<'a>(
         None => Map::new(),
     };
     for (name, text) in in_url {
-        let (is_list, is_text) = listing.url_shape(tool, name);
+        let (is_list, is_text) = listing.url_shape(tool, name).unwrap_or((false, true));
         let value = if is_text { None } else { serde_json::from_str(text).ok() }.unwrap_or_else(|| Value::from(text));
         match arguments.get_mut(name) {
             Some(Value::Array(items)) if is_list => items.push(value),

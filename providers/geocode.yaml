@@ -1,0 +1,16 @@
+name: geocode
+description: Coordinates of cities and places, by Open-Meteo
+tags: [location, maps]
+url: https://geocoding-api.open-meteo.com/v1
+price: "0.001"
+tools:
+  - name: locate
+    description: Find a place's latitude, longitude and time zone by its name
+    method: GET
+    path: /search
+    input:
+      type: object
+      properties:
+        name: { type: string, minLength: 2, description: "Such as Oslo" }
+        count: { type: integer, minimum: 1, maximum: 100 }
+      required: [name]

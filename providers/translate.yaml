@@ -1,0 +1,16 @@
+name: translate
+description: Translation between languages, by MyMemory
+tags: [language, text]
+url: https://api.mymemory.translated.net
+price: "0.003"
+tools:
+  - name: translate
+    description: Translate a short text into another language
+    method: GET
+    path: /get
+    input:
+      type: object
+      properties:
+        q: { type: string, minLength: 1, maxLength: 500, description: The text }
+        langpair: { type: string, pattern: "^[A-Za-z-]+\\|[A-Za-z-]+$", description: "Source and target, such as en|fr" }
+      required: [q, langpair]

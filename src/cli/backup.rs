@@ -1,0 +1,73 @@
+//! `stallage backup` and `stallage restore`. The database is all that is needed: the ledger store is rebuilt from it.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::Output;
+use super::run::SettingFlags;
+use crate::actors::hub::{ADMIN_KEY_FILE, SECRET_FILE, make_folder, open_database};
+use crate::database::{self, Database};
+use crate::error::{Error, Result};
+use crate::store::{EMBEDDED_FILE_NAME, Embedded, Store};
+
+#[derive(Args)]
+#[command(
+    after_help = "The hub's database is the one in the settings, as for `serve`.\n\nExamples:\n  stallage backup backups/monday\n  STALLAGE_DATABASE_URL=postgres://... stallage restore backups/monday"
+)]
+pub struct BackupArguments {
+    /// The backup's folder
+    folder: PathBuf,
+    #[command(flatten)]
+    flags: SettingFlags,
+}
+
+pub async fn backup(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
+    let settings = flags.load([])?;
+    let source = open_database(&settings).await?;
+    make_folder(&folder)?;
+    copy((source, &settings.data_folder()), (Database::embedded(&folder).await?, &folder), output).await
+}
+
+pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
+    let settings = flags.load([])?;
+    if !folder.join(database::FILE_NAME).exists() {
+        return Err(Error::invalid(format!(
+            "{} is not a backup or a data folder: it has no {}.",
+            folder.display(),
+            database::FILE_NAME
+        )));
+    }
+    let source = Database::embedded(&folder).await?;
+    // A data folder must be at rest, or its last charges would be left behind in its ledger store.
+    if folder.join(EMBEDDED_FILE_NAME).exists()
+        && Store::Embedded(Embedded::open(&folder)?.into()).head().await?.seq > source.cursor().await?.seq
+    {
+        return Err(Error::invalid(
+            "That hub did not shut down cleanly. Start and stop it once, so that its last entries are archived.",
+        ));
+    }
+    copy((source, &folder), (open_database(&settings).await?, &settings.data_folder()), output).await
+}
+
+async fn copy((source, from): (Database, &Path), (target, to): (Database, &Path), output: Output) -> Result<()> {
+    if source.meta("hub_id").await?.is_none() {
+        return Err(Error::invalid(
+            "The source database holds no hub. Give the same settings as for `stallage serve`.",
+        ));
+    }
+    let (rows, entries) = (source.copy_into(&target).await?, target.cursor().await?.seq);
+    target.close().await;
+    let mut secrets = Vec::new();
+    for name in
+        [SECRET_FILE, ADMIN_KEY_FILE].into_iter().filter(|name| from.join(name).exists() && !to.join(name).exists())
+    {
+        make_folder(to)?;
+        std::fs::copy(from.join(name), to.join(name))
+            .map_err(|cause| Error::invalid(format!("Cannot copy `{name}` to {}: {cause}.", to.display())))?;
+        secrets.push(to.join(name));
+    }
+    output.show(&json!({ "rows": rows, "journalEntries": entries, "secretsCopied": secrets }), &[]);
+    Ok(())
+}

@@ -1,0 +1,255 @@
+//! `stallage call` and `stallage top-up`, and the MCP connection that the bridge shares.
+
+use std::sync::Arc;
+
+use alloy_primitives::Address;
+use clap::Args;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use url::Url;
+
+use super::client::{HubClient, TIMEOUT, error_in};
+use super::output::{self, Output};
+use super::variable;
+use crate::catalog::style::scalar;
+use crate::config::Secret;
+use crate::document;
+use crate::error::{Code, Error, Result};
+use crate::ids::random_secret;
+use crate::money::Amount;
+use crate::upstream::mcp::{Answer, OnProgress, Server, Session};
+use crate::upstream::{Client, Failure, Request};
+use crate::x402::network::{chain_id, parse_address};
+use crate::x402::payer::{Budget, PayError, Payer, Policy, Refusal, SignInPin, ToolAnswer};
+use crate::x402::wallet::Wallet;
+use crate::x402::{meta, sign_in};
+
+#[derive(Args)]
+#[command(
+    after_help = "Pays with STALLAGE_PAY_TOKEN, or else from STALLAGE_WALLET_KEY, which needs --max-price.\n\nExample:\n  stallage call demo_fx rate '{\"base\":\"USD\",\"quote\":\"EUR\"}'"
+)]
+pub struct CallArguments {
+    /// The service's id
+    service: String,
+    /// The tool's name
+    tool: String,
+    /// A JSON object, or - for standard input
+    arguments: Option<String>,
+    /// Refuse the call if it could cost more
+    #[arg(long)]
+    max_price: Option<Amount>,
+    /// Running the command again with the same key gives the first outcome, and pays once
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    policy: WalletPolicy,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Pays from STALLAGE_WALLET_KEY.\n\nExample:\n  export STALLAGE_PAY_TOKEN=$(stallage top-up 5 --quiet)"
+)]
+pub struct TopUpArguments {
+    /// How much; leave it out to sign in and get a new token for the balance that the wallet has
+    amount: Option<Amount>,
+    /// Print only the token
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    policy: WalletPolicy,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What a wallet may pay")]
+pub struct WalletPolicy {
+    /// Only on this network, such as base
+    #[arg(long, value_parser = |text: &str| chain_id(text).ok_or("write base, base-sepolia or eip155:ID"))]
+    network: Vec<u64>,
+    /// Only in this six-decimal token [default: USDC]
+    #[arg(long, value_parser = address, value_name = "ADDRESS")]
+    asset: Vec<Address>,
+    /// Only to this address
+    #[arg(long, value_parser = address, value_name = "ADDRESS")]
+    recipient: Vec<Address>,
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    parse_address(text).ok_or("write a 0x address with a right checksum")
+}
+
+impl WalletPolicy {
+    /// Nothing without a wallet key. It signs in only to `url`, which the user chose.
+    pub fn payer(self, url: &Url, max_amount: Option<Amount>, budget: Option<Amount>) -> Result<Option<Payer>> {
+        let Some(key) = variable("STALLAGE_WALLET_KEY") else { return Ok(None) };
+        Ok(Some(Payer {
+            max_amount,
+            budget: budget.map(|total| Arc::new(Budget::new(total))),
+            policy: Policy { chain_ids: self.network, assets: self.asset, recipients: self.recipient },
+            sign_in: Some(SignInPin { domain: sign_in::domain_of(url.as_str()), uri: Some(url.to_string()) }),
+            ..Payer::new(Wallet::new(&Secret::new(key))?)
+        }))
+    }
+}
+
+fn unpaid(failure: PayError<Error>) -> Error {
+    match failure {
+        PayError::Call(error) => error,
+        PayError::Refused(Refusal::NoSpendControl) => {
+            Error::invalid("The wallet did not pay (no_spend_control). Set `--max-price` to say how much it may.")
+        }
+        PayError::Refused(refusal) => {
+            Error::uncharged(Code::PaymentRequired, format!("The wallet did not pay ({refusal})."))
+        }
+    }
+}
+
+/// An MCP server, and what pays for its tools.
+pub struct Seller {
+    server: Server,
+    session: Mutex<Option<Session>>,
+    payer: Option<Payer>,
+}
+
+impl Seller {
+    pub fn new(url: Url, token: Option<String>, payer: Option<Payer>) -> Self {
+        let mut request = Request::get(url);
+        if let Some(token) = token {
+            request = request.header("authorization", &format!("Bearer {token}"));
+        }
+        Self {
+            server: Server { client: Client::danger_unguarded(), url: request.url, headers: request.headers },
+            session: Mutex::default(),
+            payer,
+        }
+    }
+
+    pub async fn session(&self) -> Result<Session> {
+        let mut session = self.session.lock().await;
+        Ok(match &*session {
+            Some(session) => session.clone(),
+            None => session.insert(self.server.connect().await.map_err(|failure| self.failed(&failure))?).clone(),
+        })
+    }
+
+    fn failed(&self, failure: &Failure) -> Error {
+        let code = if failure.to_string().contains("HTTP 401") { Code::Unauthorized } else { Code::Unavailable };
+        Error::new(
+            code,
+            format!("The MCP server at {} failed: {}.", self.server.url, failure.to_string().trim_end_matches('.')),
+        )
+    }
+
+    pub async fn request(&self, method: &str, params: Value, on_progress: OnProgress<'_>) -> Result<ToolAnswer> {
+        let mut retries_left = 1;
+        loop {
+            let session = self.session().await?;
+            let answer =
+                tokio::time::timeout(TIMEOUT, self.server.request(&session, method, params.clone(), on_progress)).await;
+            match answer.unwrap_or(Err(Failure::Timeout)) {
+                Ok(answer) if answer.lost(&session) && retries_left > 0 => {
+                    (retries_left, *self.session.lock().await) = (0, None)
+                }
+                answer => return answer.and_then(Answer::into_rpc).map_err(|failure| self.failed(&failure)),
+            }
+        }
+    }
+
+    pub async fn call(&self, params: Value, on_progress: OnProgress<'_>) -> Result<ToolAnswer> {
+        let send = |params| self.request("tools/call", params, on_progress);
+        match &self.payer {
+            Some(payer) => Ok(payer.call_tool(params, send).await.map_err(unpaid)?.answer),
+            None => send(params).await,
+        }
+    }
+}
+
+pub fn json_arguments(text: Option<String>) -> Result<Value> {
+    let bytes = match text {
+        Some(dash) if dash == "-" => super::read_input(dash.as_ref())?,
+        text => text.unwrap_or_else(|| "{}".into()).into_bytes(),
+    };
+    let arguments: Value = serde_json::from_str(document::text(&bytes)?)
+        .map_err(|cause| Error::invalid(format!("The arguments are not JSON: {cause}.")))?;
+    arguments
+        .is_object()
+        .then_some(arguments)
+        .ok_or_else(|| Error::invalid("The arguments must be a JSON object, such as '{\"city\":\"Oslo\"}'."))
+}
+
+pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
+    let (url, token) = (HubClient::new()?.at("/mcp"), variable("STALLAGE_PAY_TOKEN"));
+    let payer = if token.is_some() { None } else { arguments.policy.payer(&url, arguments.max_price, None)? };
+    let mut wanted = json!({
+        "serviceId": arguments.service,
+        "tool": arguments.tool,
+        "arguments": json_arguments(arguments.arguments)?,
+        "maxPrice": arguments.max_price,
+        "idempotencyKey": arguments.idempotency_key,
+    });
+    let seller = Seller::new(url, token, payer);
+    loop {
+        let answer = seller.call(json!({ "name": "call_service", "arguments": wanted }), &drop).await?;
+        let mut result = answer.map_err(|error| Error::new(Code::Unavailable, scalar(&error["message"])))?;
+        let mut bought = result["structuredContent"].take();
+        if result["isError"] == true {
+            let challenge = || {
+                Error::new(
+                    Code::PaymentRequired,
+                    format!("{} Set STALLAGE_PAY_TOKEN or STALLAGE_WALLET_KEY.", scalar(&bought["error"])),
+                )
+            };
+            let error = error_in(&bought).unwrap_or_else(challenge);
+            if let Some(response) = bought.get("response").filter(|_| !output.json) {
+                output::note(&output::pretty(response));
+            }
+            return Err(["response", "x402Challenge"]
+                .into_iter()
+                .filter(|name| bought.get(name).is_some())
+                .fold(error, |error, name| error.with(name, &bought[name])));
+        }
+        if let Some(wait_ms) = bought["retryAfterMs"].as_u64().filter(|_| bought["status"] == "PAYMENT_PENDING") {
+            output::note(&format!("The provider is working on it; asking again in {wait_ms} ms."));
+            wanted["idempotencyKey"] = bought["idempotencyKey"].take();
+            tokio::time::sleep(std::time::Duration::from_millis(wait_ms.clamp(100, 60_000))).await;
+            continue;
+        }
+        bought["settlement"] = result["_meta"][meta::SETTLEMENT].take();
+        if let Some([_, files @ ..]) =
+            result["content"].as_array().map(Vec::as_slice).filter(|content| content.len() > 1)
+        {
+            bought["content"] = files.into();
+        }
+        output.either(&bought, || output::pretty(&bought["response"]));
+        if let Some(charge) = bought["chargeId"].as_str().filter(|_| !output.json) {
+            let left = bought["remainingUsdc"].as_str().map(|left| format!("; {left} left")).unwrap_or_default();
+            output::note(&format!("Paid {} USDC as {charge}{left}.", scalar(&bought["amountUsdc"])));
+        }
+        return Ok(());
+    }
+}
+
+pub async fn top_up(arguments: TopUpArguments, output: Output) -> Result<()> {
+    let hub = HubClient::new()?;
+    let mut url = hub.at(if arguments.amount.is_some() { "/x402/top-up" } else { "/x402/sign-in" });
+    url.set_query(arguments.amount.map(|amount| format!("amount={amount}")).as_deref());
+    let payer = arguments
+        .policy
+        .payer(&url, arguments.amount, None)?
+        .ok_or_else(|| Error::invalid("Set STALLAGE_WALLET_KEY to the wallet's private key."))?;
+    let headers = Request::get(url.clone()).header("idempotency-key", &random_secret("top")).headers;
+    let send = async |headers| {
+        let request = Request { method: http::Method::POST, headers, ..Request::get(url.clone()) };
+        hub.client.fetch(request, 1 << 20, TIMEOUT).await.map_err(|cause| hub.unreachable(cause))
+    };
+    let answer = payer.call_http(headers, |headers| send(headers)).await.map_err(unpaid)?.answer;
+    let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+    if !answer.status.is_success() {
+        return Err(error_in(&body).unwrap_or_else(|| Error::new(Code::PaymentInvalid, scalar(&body["error"]))));
+    }
+    if arguments.quiet {
+        output::print(&scalar(&body["token"]))
+    } else {
+        output.show(&body, &[])
+    }
+    Ok(())
+}

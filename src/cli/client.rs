@@ -1,0 +1,189 @@
+//! The CLI's way to a hub's REST API.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
+
+use super::output::{self, Output};
+use super::run::SettingFlags;
+use super::variable;
+use crate::actors::hub::ADMIN_KEY_FILE;
+use crate::catalog::style::{escape, scalar};
+use crate::digest::{json_bytes, json_value};
+use crate::error::{Code, Error, Result};
+use crate::upstream::{Client, Request, Response};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:8402";
+pub const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Which credential a request uses first, of those that are set.
+#[derive(Clone, Copy, PartialEq)]
+enum Prefer {
+    Account,
+    Operator,
+    Token,
+}
+
+pub struct Ask {
+    method: &'static str,
+    path: String,
+    input: Value,
+    idempotency_key: Option<String>,
+    prefer: Prefer,
+    columns: &'static [&'static str],
+    only: Option<&'static str>,
+}
+
+impl Ask {
+    /// `line` is a method and a path, with `{}` for the id.
+    pub fn new(line: &'static str) -> Self {
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        Self {
+            method,
+            path: path.into(),
+            input: Value::Null,
+            idempotency_key: None,
+            prefer: Prefer::Account,
+            columns: &[],
+            only: None,
+        }
+    }
+
+    pub fn of(line: &'static str, id: &str) -> Self {
+        let ask = Self::new(line);
+        Self { path: ask.path.replace("{}", &escape(id).to_string()), ..ask }
+    }
+
+    /// Sends the fields that were given.
+    pub fn with(self, flags: impl Serialize) -> Self {
+        let mut input = json_value(&flags);
+        input.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        self.with_exactly(input)
+    }
+
+    pub fn with_exactly(self, input: Value) -> Self {
+        Self { input, ..self }
+    }
+
+    pub fn once(self, idempotency_key: Option<String>) -> Self {
+        Self { idempotency_key, ..self }
+    }
+
+    pub fn by_operator(self) -> Self {
+        Self { prefer: Prefer::Operator, ..self }
+    }
+
+    pub fn by_token(self) -> Self {
+        Self { prefer: Prefer::Token, ..self }
+    }
+
+    pub fn columns(self, columns: &'static [&'static str]) -> Self {
+        Self { columns, ..self }
+    }
+
+    /// Prints nothing but this field, for `$(...)`.
+    pub fn only(self, field: &'static str, is_quiet: bool) -> Self {
+        Self { only: is_quiet.then_some(field), ..self }
+    }
+
+    pub async fn run(self, output: Output) -> Result<()> {
+        let answer = HubClient::new()?.ask(&self).await?;
+        match self.only {
+            Some(field) => output::print(&scalar(&answer[field])),
+            None => output.show(&answer, self.columns),
+        }
+        Ok(())
+    }
+}
+
+pub struct HubClient {
+    pub url: Url,
+    pub client: Client,
+}
+
+impl HubClient {
+    pub fn new() -> Result<Self> {
+        let url = variable("STALLAGE_URL").as_deref().unwrap_or(DEFAULT_URL).parse().ok().filter(Url::has_host);
+        Ok(Self {
+            url: url.ok_or_else(|| Error::invalid("`STALLAGE_URL` must be a URL such as https://hub.example.com."))?,
+            client: Client::danger_unguarded(),
+        })
+    }
+
+    pub fn at(&self, path: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(path);
+        url
+    }
+
+    /// The generated key is read only for a hub on this machine, so that it is never sent to another.
+    fn admin_key(&self) -> Option<String> {
+        variable("STALLAGE_ADMIN_KEY").or_else(|| {
+            matches!(self.url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")).then_some(())?;
+            let settings = SettingFlags::of_environment().load([]).ok()?;
+            let generated =
+                || Some(std::fs::read_to_string(settings.data_folder().join(ADMIN_KEY_FILE)).ok()?.trim().to_owned());
+            settings.admin_key.as_ref().map(|key| key.expose().into()).or_else(generated)
+        })
+    }
+
+    fn credential(&self, prefer: Prefer) -> Option<String> {
+        let (account, token) = (|| variable("STALLAGE_API_KEY"), || variable("STALLAGE_PAY_TOKEN"));
+        match prefer {
+            Prefer::Account => account().or_else(token).or_else(|| self.admin_key()),
+            Prefer::Token => token().or_else(account),
+            Prefer::Operator => variable("STALLAGE_ADMIN_KEY")
+                .or_else(|| account().filter(|key| !key.starts_with("key_")))
+                .or_else(|| self.admin_key())
+                .or_else(account),
+        }
+    }
+
+    pub fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::new(
+            Code::Unavailable,
+            format!("No answer from the hub at {}: {cause}. Start it, or set STALLAGE_URL.", self.url),
+        )
+    }
+
+    /// A successful response whose body is still to be read.
+    pub async fn open(&self, ask: &Ask) -> Result<Response> {
+        let mut request = Request::post(self.at(&ask.path), "application/json", Vec::new());
+        request.method = ask.method.parse().map_err(Error::internal)?;
+        match &ask.input {
+            Value::Object(fields) if ask.method == "GET" => {
+                request.url.query_pairs_mut().extend_pairs(fields.iter().map(|(name, value)| (name, scalar(value))));
+            }
+            Value::Null => {}
+            input => request.body = json_bytes(input).into(),
+        }
+        let bearer = self.credential(ask.prefer).map(|credential| format!("Bearer {credential}"));
+        for (name, value) in [("authorization", &bearer), ("idempotency-key", &ask.idempotency_key)] {
+            if let Some(value) = value {
+                request = request.header(name, value);
+            }
+        }
+        let sent =
+            tokio::time::timeout(TIMEOUT, self.client.send(request)).await.map_err(|cause| self.unreachable(cause))?;
+        let response = sent.map_err(|cause| self.unreachable(cause))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, body) = (response.status(), response.json().await.unwrap_or_default());
+        let mut error = error_in(&body).unwrap_or_else(|| self.unreachable(format_args!("HTTP {status}")));
+        if bearer.is_none() && error.code == Code::Unauthorized {
+            error.message = "Set STALLAGE_API_KEY to an account's key, or STALLAGE_ADMIN_KEY to the operator's.".into();
+        }
+        Err(error)
+    }
+
+    pub async fn ask(&self, ask: &Ask) -> Result<Value> {
+        self.open(ask).await?.json().await.map_err(|cause| self.unreachable(cause))
+    }
+}
+
+pub fn error_in(body: &Value) -> Option<Error> {
+    serde_json::from_value(body["error"].clone()).ok()
+}

@@ -1,0 +1,94 @@
+//! `stallage import`.
+
+use clap::Args;
+
+use super::manage::name_and_value;
+use super::output::{self, Output};
+use super::variable;
+use crate::catalog::Manifest;
+use crate::catalog::credential::Auth;
+use crate::catalog::import::{Imported, Options};
+use crate::catalog::manifest::Kind;
+use crate::digest::json_value;
+use crate::error::{Error, Result};
+use crate::money::Amount;
+use crate::operations::import;
+use crate::upstream::Client;
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  stallage import openapi.yaml --name weather --price 0.002 > weather.yaml\n  stallage import https://mcp.example.com/mcp --name docs --price 0.01"
+)]
+pub struct ImportArguments {
+    /// A Swagger or OpenAPI file, its URL, an MCP server's URL, or - for standard input
+    source: String,
+    /// The service's name
+    #[arg(long)]
+    name: String,
+    /// The price of each call, in USDC
+    #[arg(long)]
+    price: Amount,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(Args)]
+pub struct Choices {
+    /// The API's base URL, in place of the description's
+    #[arg(long)]
+    pub url: Option<String>,
+    /// Keep operations with this tag
+    #[arg(long = "tag", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Keep operations at or below this path
+    #[arg(long = "path")]
+    paths: Vec<String>,
+    /// Keep the operation with this tool name or operation id
+    #[arg(long = "operation", alias = "tool", value_delimiter = ',')]
+    operations: Vec<String>,
+    /// Set a variable of the server's URL
+    #[arg(long = "variable", value_parser = name_and_value, value_name = "NAME=VALUE")]
+    variables: Vec<(String, String)>,
+    /// Say that the URL is a description (http) or an MCP server (mcp)
+    #[arg(long)]
+    kind: Option<Kind>,
+    /// The environment variable that holds the upstream's bearer token
+    #[arg(long, value_name = "VARIABLE")]
+    bearer_from: Option<String>,
+}
+
+impl Choices {
+    /// Skipped operations and notes go to standard error.
+    pub async fn import(self, source: &str, name: String, price: Amount) -> Result<Manifest> {
+        let Self { url, tags, paths, operations, variables, kind, bearer_from } = self;
+        let options = Options { name, price, url, tags, paths, operations, variables: variables.into_iter().collect() };
+        let bearer = |token: Option<String>| token.map(|token| Auth { bearer: Some(token), ..Auth::default() });
+        let Imported { mut manifest, skipped, notes } =
+            if source.starts_with("http://") || source.starts_with("https://") {
+                import::from_url(
+                    &Client::danger_unguarded(),
+                    source,
+                    kind,
+                    bearer(bearer_from.as_deref().and_then(variable)).as_ref(),
+                    options,
+                )
+                .await?
+            } else {
+                import::from_bytes(super::read_input(source.as_ref())?.into(), None, options).await?
+            };
+        manifest.auth = bearer(bearer_from.map(|name| format!("${{{name}}}"))).or(manifest.auth);
+        skipped.iter().for_each(|skipped| output::note(&format!("skipped {}: {}", skipped.operation, skipped.reason)));
+        notes.iter().for_each(|note| output::note(&format!("note: {note}")));
+        Ok(manifest)
+    }
+}
+
+pub async fn run(arguments: ImportArguments, output: Output) -> Result<()> {
+    let manifest = arguments.choices.import(&arguments.source, arguments.name, arguments.price).await?;
+    output::print(&if output.json { format!("{:#}", json_value(&manifest)) } else { as_yaml(&manifest)? });
+    Ok(())
+}
+
+pub fn as_yaml(manifest: &impl serde::Serialize) -> Result<String> {
+    serde_saphyr::to_string(manifest).map_err(Error::internal)
+}

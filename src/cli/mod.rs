@@ -1,0 +1,161 @@
+//! The command line: running a hub, and acting as a client of one.
+
+mod backup;
+mod bridge;
+mod call;
+mod client;
+mod import;
+mod logging;
+mod manage;
+mod output;
+mod receipt;
+mod run;
+mod service;
+mod statement;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::client::HubClient;
+use self::output::Output;
+use crate::config::SETTINGS;
+use crate::digest::json_value;
+use crate::error::{Code, Error, Result};
+
+const AFTER_HELP: &str = "\
+Examples:
+  stallage demo
+  stallage service publish openapi.yaml --name weather --price 0.002
+  stallage token create --limit 5 --per-day 1
+  stallage call demo_fx rate '{\"base\":\"USD\",\"quote\":\"EUR\"}'
+
+Environment for the client commands:
+  STALLAGE_URL         the hub [default: http://127.0.0.1:8402]
+  STALLAGE_API_KEY     an account's key
+  STALLAGE_ADMIN_KEY   the operator's key; for a hub on this machine it is read from the data folder
+  STALLAGE_PAY_TOKEN   a pay token
+  STALLAGE_WALLET_KEY  a wallet's private key
+
+Exit codes: 0 done, 1 refused or failed, 2 wrong input, 3 worth trying again.";
+
+/// A marketplace hub where AI agents buy priced APIs over MCP and x402.
+#[derive(Parser)]
+#[command(name = "stallage", version, after_help = AFTER_HELP)]
+struct Arguments {
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a sandbox hub with eight services and a funded token
+    Demo(run::DemoArguments),
+    /// Run the hub
+    Serve(run::ServeArguments),
+    /// Print a manifest for an OpenAPI description or an MCP server
+    Import(import::ImportArguments),
+    /// Publish, test, find and manage services
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Buy one call, with a pay token or a wallet
+    Call(call::CallArguments),
+    /// Put money from a wallet on a hub, and get a pay token for it
+    TopUp(call::TopUpArguments),
+    /// Serve a hub, or any x402 MCP server, on stdio for a desktop host
+    Bridge(bridge::BridgeArguments),
+    #[command(flatten)]
+    Manage(manage::Manage),
+    /// Show, export or sign a statement
+    Statement(statement::StatementArguments),
+    /// Check receipts and signed statements, offline
+    #[command(subcommand)]
+    Receipt(receipt::Receipt),
+    /// Check the live ledger against the journal; fails if they differ
+    Audit,
+    /// Copy a hub's database and generated secrets into a new folder, while it runs
+    Backup(backup::BackupArguments),
+    /// Fill an empty database from a backup, or from a stopped hub's data folder
+    Restore(backup::BackupArguments),
+    /// List the hub's settings
+    Settings,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let output = Output { json };
+    let outcome = actix::System::new().block_on(dispatch(command, output));
+    logging::flush();
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    output.error(&error);
+    ExitCode::from(match error.code {
+        Code::InvalidArguments | Code::TooLarge => 2,
+        code if code.retryable() => 3,
+        _ => 1,
+    })
+}
+
+async fn dispatch(command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::Demo(arguments) => run::demo(arguments, output).await,
+        Command::Serve(arguments) => run::serve(arguments, output).await,
+        Command::Import(arguments) => import::run(arguments, output).await,
+        Command::Service(command) => service::run(command, output).await,
+        Command::Call(arguments) => call::run(arguments, output).await,
+        Command::TopUp(arguments) => call::top_up(arguments, output).await,
+        Command::Bridge(arguments) => bridge::run(arguments).await,
+        Command::Manage(command) => command.request().run(output).await,
+        Command::Statement(arguments) => statement::run(arguments, output).await,
+        Command::Receipt(command) => receipt::run(command, output),
+        Command::Audit => {
+            let audit = HubClient::new()?.ask(&client::Ask::new("GET /v1/audit").by_operator()).await?;
+            output.show(&audit, &[]);
+            (audit["balanced"] == true)
+                .then_some(())
+                .ok_or_else(|| Error::new(Code::Conflict, "The books do not balance."))
+        }
+        Command::Backup(arguments) => backup::backup(arguments, output).await,
+        Command::Restore(arguments) => backup::restore(arguments, output).await,
+        Command::Settings => {
+            output.show(&serde_json::json!({ "items": json_value(&SETTINGS) }), &["name", "default", "meaning"]);
+            Ok(())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "stallage", &mut script);
+            output::print(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A file's bytes, or standard input's for `-`, up to the size limit for documents.
+fn read_input(path: &std::path::Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    let source: std::io::Result<Box<dyn Read>> = if path.as_os_str() == "-" {
+        Ok(Box::new(std::io::stdin()))
+    } else {
+        std::fs::File::open(path).map(|file| Box::new(file) as _)
+    };
+    let read =
+        source.and_then(|source| source.take(crate::document::DOCUMENT_MAX_BYTES as u64).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| Error::invalid(format!("Cannot read {}: {cause}.", path.display())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_commands_are_consistent() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
+}

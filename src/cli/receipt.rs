@@ -1,0 +1,93 @@
+//! `stallage receipt verify`: offline, against a key that was saved beforehand.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::Value;
+
+use super::output::Output;
+use super::read_input;
+use crate::auth::keyring::{public_keys_in, verify};
+use crate::document;
+use crate::error::{Code, Error, Result};
+use crate::money::Amount;
+use crate::operations::export;
+use crate::x402::{from_header, meta};
+
+#[derive(Subcommand)]
+#[command(
+    after_help = "Examples:\n  curl -s $STALLAGE_URL/.well-known/jwks.json > hub-keys.json\n  stallage receipt verify receipt.json --key hub-keys.json\n  stallage receipt verify january.json --key hub-keys.json --export january.csv"
+)]
+pub enum Receipt {
+    /// Check a receipt's or a statement's signature
+    Verify {
+        /// A tool result, a settlement response, its header value, a JWS or a signed statement; - for standard input
+        file: PathBuf,
+        /// The hub's saved JWKS, DID document or JWK
+        #[arg(long, alias = "jwks", value_name = "FILE")]
+        key: PathBuf,
+        /// For a statement: its exported rows
+        #[arg(long, value_name = "FILE")]
+        export: Option<PathBuf>,
+    },
+}
+
+pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Result<()> {
+    let keys = public_keys_in(&document::parse(document::text(&read_input(&key)?)?)?);
+    if keys.is_empty() {
+        return Err(Error::invalid(format!(
+            "{} holds no Ed25519 key. Save the hub's /.well-known/jwks.json.",
+            key.display()
+        )));
+    }
+    let bytes = read_input(&file)?;
+    let text = document::text(&bytes)?.trim();
+    let given =
+        serde_json::from_str(text).ok().or_else(|| from_header(text.as_bytes())).unwrap_or_else(|| Value::from(text));
+    let outer = [&given["result"], &given].into_iter().find(|value| !value.is_null()).unwrap_or(&given);
+    let signed = [&outer["_meta"][meta::SETTLEMENT], &outer["settlement"], outer]
+        .into_iter()
+        .find(|value| !value.is_null())
+        .unwrap_or(outer);
+    let jws = [&signed["extensions"]["offer-receipt"]["info"]["receipt"]["signature"], &signed["signature"], signed]
+        .into_iter()
+        .find_map(Value::as_str);
+    let jws = jws.ok_or_else(|| {
+        Error::invalid("The file holds no signature. Give the settlement response, not the short `x402Receipt`.")
+    })?;
+    let invalid = |error: Error| Error::new(Code::PaymentInvalid, error.message);
+    let mut payload = verify(jws, &keys).map_err(invalid)?;
+    check_unsigned_copies(&payload, signed, outer.get("structuredContent").unwrap_or(outer)).map_err(invalid)?;
+    match (export, payload.get("rowsHash")) {
+        (Some(path), Some(_)) => {
+            let rows = std::fs::File::open(&path)
+                .map_err(|cause| Error::invalid(format!("Cannot read {}: {cause}.", path.display())))?;
+            payload["rowsChecked"] = export::verify(&payload, std::io::BufReader::new(rows)).map_err(invalid)?.into();
+        }
+        (Some(_), None) => {
+            return Err(Error::invalid("`--export` goes with a signed statement, and this is a receipt."));
+        }
+        (None, _) => {}
+    }
+    payload["valid"] = true.into();
+    output.show(&payload, &[]);
+    Ok(())
+}
+
+/// What stands beside a signature is what people read, so it must say the same.
+fn check_unsigned_copies(payload: &Value, beside: &Value, result: &Value) -> Result<()> {
+    let mut copies = payload
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, value)| Some((name.as_str(), beside.get(name)? == value)));
+    let shown_amount = result["amountUsdc"]
+        .as_str()
+        .map(|amount| amount.parse().ok() == payload["amount"].as_str().and_then(Amount::from_atomic));
+    match copies.find(|(_, agrees)| !agrees).or(shown_amount.map(|agrees| ("amountUsdc", agrees))) {
+        Some((name, false)) => {
+            Err(Error::invalid(format!("The signature is valid, but `{name}` beside it was changed.")))
+        }
+        _ => Ok(()),
+    }
+}

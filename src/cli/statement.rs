@@ -1,0 +1,110 @@
+//! `stallage statement`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Serialize;
+
+use super::client::{Ask, HubClient};
+use super::output::{self, Output};
+use crate::error::{Error, Result};
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  stallage statement --month 2027-01 --group-by token\n  stallage statement --month 2027-01 --export january.csv --signed january.json"
+)]
+pub struct StatementArguments {
+    #[command(flatten)]
+    query: Query,
+    /// Write the rows to this file, or to - for standard output
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// Write a statement that is signed over those rows to this file
+    #[arg(long, value_name = "FILE")]
+    signed: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Query {
+    /// Whose view [default: buyer, or operator with the admin key]
+    #[arg(long, value_parser = ["buyer", "provider", "operator"])]
+    party: Option<String>,
+    /// As the operator: whose statement
+    #[arg(long)]
+    account: Option<String>,
+    /// Such as 2027-01 [default: this month]
+    #[arg(long)]
+    month: Option<String>,
+    /// From this date or time
+    #[arg(long)]
+    from: Option<String>,
+    /// Before this date or time
+    #[arg(long)]
+    to: Option<String>,
+    /// Break the charges down
+    #[arg(long, value_parser = ["day", "service", "token", "label"])]
+    group_by: Option<String>,
+    /// With --group-by label: by this label's values
+    #[arg(long)]
+    label: Option<String>,
+    /// The export's format [default: jsonl for a .jsonl file, and otherwise csv]
+    #[arg(long, value_parser = ["csv", "jsonl"])]
+    format: Option<String>,
+    #[arg(skip)]
+    through_seq: Option<i64>,
+}
+
+fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| Error::invalid(format!("Cannot write {}: {cause}.", path.display()))
+}
+
+pub async fn run(StatementArguments { mut query, export, signed }: StatementArguments, output: Output) -> Result<()> {
+    let (hub, is_operators) =
+        (HubClient::new()?, query.account.is_some() || query.party.as_deref() == Some("operator"));
+    let ask = |line, query: &Query| {
+        if is_operators { Ask::new(line).with(query).by_operator() } else { Ask::new(line).with(query) }
+    };
+    let statement =
+        hub.ask(&ask(if signed.is_some() { "GET /v1/statement/signed" } else { "GET /v1/statement" }, &query)).await?;
+    if let Some(path) = &signed {
+        std::fs::write(path, format!("{statement:#}\n")).map_err(unwritable(path))?;
+    }
+    if let Some(path) = &export {
+        query.through_seq = statement["throughSeq"].as_i64();
+        query.format = query
+            .format
+            .or_else(|| path.extension().filter(|end| end.eq_ignore_ascii_case("jsonl")).map(|_| "jsonl".into()));
+        let (mut rows, to_stdout) =
+            (hub.open(&ask("GET /v1/statement/export", &query)).await?, path.as_os_str() == "-");
+        let mut file: Box<dyn Write> = if to_stdout {
+            Box::new(std::io::stdout())
+        } else {
+            Box::new(std::fs::File::create(path).map_err(unwritable(path))?)
+        };
+        while let Some(piece) =
+            rows.chunk().await.map_err(|_| hub.unreachable("the export was cut off, and is incomplete"))?
+        {
+            file.write_all(&piece).map_err(unwritable(path))?;
+        }
+        if to_stdout {
+            return Ok(());
+        }
+    }
+    output.either(&statement, || {
+        let mut summary = statement.clone();
+        summary["signature"].take();
+        let groups = summary["groups"].take().as_array().filter(|groups| !groups.is_empty()).map(|groups| match query
+            .group_by
+            .as_deref()
+        {
+            Some("token") => {
+                output::table(groups, &["key", "name", "parentId", "calls", "charges", "refunds", "branchCharges"])
+            }
+            _ => output::table(groups, &["key", "calls", "charges", "refunds"]),
+        });
+        [Some(output::fields(&summary)), groups].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    });
+    Ok(())
+}

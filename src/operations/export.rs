@@ -1,0 +1,219 @@
+//! A statement's rows as CSV or JSON Lines, a statement signed over them, and checking one against the other.
+
+use std::io::BufRead;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Caller;
+use super::statements::{self, Figures, Format, Party, Statement, StatementQuery};
+use crate::auth::Permission;
+use crate::clock::rfc3339;
+use crate::database::archive::columns;
+use crate::database::reports::{Scope, Total};
+use crate::digest::{Digest, canonical_json, json_bytes, json_value};
+use crate::error::{Error, Result};
+use crate::ledger::{Entry, Event};
+
+const ROWS_PER_PAGE: usize = 1000;
+const COLUMNS: [&str; 12] =
+    ["id", "time", "kind", "buyer", "service", "tool", "token", "labels", "reference", "amount", "fee", "cost"];
+/// The columns before this one hold text; the rest, amounts.
+const FIRST_AMOUNT: usize = 9;
+/// A spreadsheet runs a cell that starts with one of these. The quote is here so that the guard can be undone.
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '\t', '\r', '\n', '\''];
+
+type Row = [String; COLUMNS.len()];
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SignedStatement {
+    #[serde(flatten)]
+    pub statement: Statement,
+    pub issuer: String,
+    pub rows: u64,
+    /// SHA-256 of the export as JSON Lines.
+    pub rows_hash: String,
+    /// The last journal entry that it covers; give it to the export.
+    pub through_seq: i64,
+    /// A JWS over all the other fields.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub signature: String,
+}
+
+fn row(caller: &Caller, party: Party, entry: &Entry) -> (Row, Total) {
+    let (by, [amount, fee, cost]) = columns(entry);
+    let (tool, reference) = match &entry.event {
+        Event::Charge(charge) => (charge.tool.as_str(), charge.wallet.as_ref().map_or("", |paid| &paid.transaction)),
+        Event::Deposit(transfer) | Event::Chargeback(transfer) => {
+            ("", transfer.wallet.as_ref().map_or(&transfer.reference, |paid| &paid.transaction).as_str())
+        }
+        Event::Refund(refund) => ("", &*refund.charge),
+        Event::Payout(payout) => ("", &*payout.id),
+        _ => ("", ""),
+    };
+    let (buyer, token, labels) = match party {
+        Party::Provider if !by.buyer.is_empty() => (caller.hub().pseudonym(by.provider, by.buyer), "", ""),
+        Party::Operator if by.buyer.is_empty() => (by.provider.into(), "", ""),
+        _ => (by.buyer.into(), by.token, by.labels.as_str()),
+    };
+    let [id, kind, service, tool, token, labels, reference] =
+        [&entry.id, by.kind, by.service, tool, token, labels, reference].map(str::to_owned);
+    let total = Total { group: String::new(), kind: kind.clone(), entries: 1, amount, fee, cost };
+    (
+        [
+            id,
+            rfc3339(entry.at_ms),
+            kind,
+            buyer,
+            service,
+            tool,
+            token,
+            labels,
+            reference,
+            amount.to_string(),
+            fee.to_string(),
+            cost.to_string(),
+        ],
+        total,
+    )
+}
+
+/// Pages of rows, oldest first, up to the entry `through_seq`.
+async fn pages(
+    caller: Caller,
+    party: Party,
+    scope: Scope,
+    through_seq: i64,
+) -> Result<impl Stream<Item = Result<Vec<(Row, Total)>>>> {
+    let (first_seq, last_seq) = caller.database().span(&scope).await?;
+    Ok(stream::try_unfold((caller, scope, first_seq), move |(caller, scope, first_seq)| async move {
+        let entries =
+            caller.database().entries(&scope, (first_seq, last_seq.min(through_seq)), false, ROWS_PER_PAGE).await?;
+        let rows = entries.iter().map(|(_, entry)| row(&caller, party, entry)).collect();
+        Ok(entries.last().map(|(seq, _)| (rows, (caller, scope, seq + 1))))
+    }))
+}
+
+fn json_line(row: &Row) -> Vec<u8> {
+    struct Named<'a>(&'a Row);
+    impl Serialize for Named<'_> {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_map(COLUMNS.iter().zip(self.0))
+        }
+    }
+    let mut line = json_bytes(&Named(row));
+    line.push(b'\n');
+    line
+}
+
+fn csv_lines<'a>(rows: impl Iterator<Item = &'a Row>) -> Result<Vec<u8>> {
+    let mut lines = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+    for row in rows {
+        let guarded = |(column, cell): (usize, &String)| {
+            if column < FIRST_AMOUNT && cell.starts_with(FORMULA_STARTS) { format!("'{cell}") } else { cell.clone() }
+        };
+        lines.write_record(row.iter().enumerate().map(guarded)).map_err(Error::internal)?;
+    }
+    lines.into_inner().map_err(Error::internal)
+}
+
+/// The export, a page at a time, however long it is.
+pub async fn export(
+    caller: &Caller,
+    query: StatementQuery,
+) -> Result<(Format, impl Stream<Item = Result<Bytes>> + use<>)> {
+    let ((party, scope), format) = (query.scope(caller, Permission::Money)?, query.format.unwrap_or_default());
+    caller.hub().books.flush().await?;
+    let header = (format == Format::Csv).then(|| csv_lines([COLUMNS.map(str::to_owned)].iter()).map(Bytes::from));
+    let rows = pages(caller.clone(), party, scope, query.through_seq.unwrap_or(i64::MAX)).await?.and_then(
+        move |page| async move {
+            let rows = page.iter().map(|(row, _)| row);
+            Ok(Bytes::from(if format == Format::Csv {
+                csv_lines(rows)?
+            } else {
+                rows.map(json_line).collect::<Vec<_>>().concat()
+            }))
+        },
+    );
+    Ok((format, futures_util::StreamExt::chain(stream::iter(header), rows)))
+}
+
+/// The figures are summed from the very rows that are hashed, so the two cannot differ.
+pub async fn signed(caller: &Caller, query: StatementQuery) -> Result<SignedStatement> {
+    let (hub, (party, scope)) = (caller.hub(), query.scope(caller, Permission::Money)?);
+    hub.books.flush().await?;
+    let through_seq = caller.database().span(&scope).await?.1.min(query.through_seq.unwrap_or(i64::MAX));
+    let (mut figures, mut hash, mut rows) = (Figures::default(), Digest::hasher(), 0);
+    let mut pages = std::pin::pin!(pages(caller.clone(), party, scope.clone(), through_seq).await?);
+    while let Some(page) = pages.try_next().await? {
+        for (row, total) in page {
+            hash.update(&json_line(&row));
+            figures.add(party, &total);
+            rows += 1;
+        }
+    }
+    let statement = statements::assemble(caller, party, &scope, figures, Vec::new()).await?;
+    let unsigned = SignedStatement {
+        statement,
+        issuer: hub.url().into(),
+        rows,
+        rows_hash: Digest::from(hash).hex(),
+        through_seq,
+        signature: String::new(),
+    };
+    Ok(SignedStatement { signature: hub.issuer.keyring.sign(&canonical_json(&json_value(&unsigned))), ..unsigned })
+}
+
+/// Checks an export, in either format, against the verified payload of a signed statement. Returns its number of rows.
+pub fn verify(statement: &Value, mut export: impl BufRead) -> Result<u64> {
+    let unreadable = |row: u64, cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("Row {} of the export cannot be read: {cause}.", row + 1))
+    };
+    let (mut hash, mut rows) = (Digest::hasher(), 0);
+    let mut take = |row: Result<Row, Box<dyn std::error::Error>>| {
+        hash.update(&json_line(&row.map_err(|cause| unreadable(rows, &cause))?));
+        rows += 1;
+        Ok::<_, Error>(())
+    };
+    let start = export.fill_buf().map_err(|cause| unreadable(0, &cause))?;
+    if start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start().starts_with(b"{") {
+        for line in export.lines().filter(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())) {
+            take(line.map_err(Into::into).and_then(|line| {
+                let mut named = std::collections::HashMap::<String, String>::deserialize(
+                    serde_json::from_str::<Value>(line.trim_start_matches('\u{feff}'))?,
+                )?;
+                let row = COLUMNS.map(|column| named.remove(column).unwrap_or_default());
+                if named.is_empty() { Ok(row) } else { Err("it has a field that exports do not".into()) }
+            }))?;
+        }
+    } else {
+        let mut reader = csv::Reader::from_reader(export);
+        if reader.headers().is_ok_and(|names| !names.is_empty() && names != &COLUMNS[..]) {
+            return Err(Error::invalid(format!(
+                "The export's columns must be {}, with commas between them.",
+                COLUMNS.join(", ")
+            )));
+        }
+        for record in reader.deserialize::<Row>() {
+            take(
+                record.map(|row| row.map(|cell| cell.strip_prefix('\'').unwrap_or(&cell).into())).map_err(Into::into),
+            )?;
+        }
+    }
+    match statement["rows"].as_u64().unwrap_or(0) {
+        signed if signed > rows => Err(Error::invalid(format!(
+            "The export is missing rows: it has {rows}, and the statement was signed over {signed}."
+        ))),
+        signed if signed < rows => Err(Error::invalid(format!(
+            "The export has added rows: it has {rows}, and the statement was signed over {signed}."
+        ))),
+        _ if statement["rowsHash"] != Digest::from(hash).hex() => {
+            Err(Error::invalid("A row of the export was changed, replaced or moved."))
+        }
+        _ => Ok(rows),
+    }
+}

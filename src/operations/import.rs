@@ -1,0 +1,105 @@
+//! Importing an API description or an MCP server. The CLI runs the same code without a hub.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use super::{Caller, off_thread};
+use crate::auth::Permission;
+use crate::catalog::credential::Auth;
+use crate::catalog::import::{self, Imported, Options};
+use crate::catalog::manifest::Kind;
+use crate::digest::json_bytes;
+use crate::document::{self, DOCUMENT_MAX_BYTES};
+use crate::error::{Error, Result};
+use crate::upstream::mcp::Server;
+use crate::upstream::provider::add_credential;
+use crate::upstream::{Client, Failure, Request};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
+const REDIRECTS_MAX: usize = 5;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ImportRequest {
+    /// A Swagger or OpenAPI description, as text or as JSON.
+    pub document: Option<Value>,
+    /// Or the URL of one, or of an MCP server.
+    pub source: Option<String>,
+    /// Says what `source` is, where trying it does not tell.
+    pub kind: Option<Kind>,
+    /// The credential that an MCP server needs to list its tools. It is not stored.
+    pub auth: Option<Auth>,
+    #[serde(flatten)]
+    pub options: Options,
+}
+
+pub async fn import(caller: &Caller, request: ImportRequest) -> Result<Imported> {
+    caller.account(Permission::Build)?;
+    match (request.document, request.source) {
+        (Some(Value::String(text)), None) => from_bytes(text.into(), None, request.options).await,
+        (Some(json), None) => from_bytes(json_bytes(&json).into(), None, request.options).await,
+        (None, Some(source)) => {
+            from_url(&caller.worker.client, &source, request.kind, request.auth.as_ref(), request.options).await
+        }
+        _ => Err(Error::invalid("Give either `document` or `source`.")),
+    }
+}
+
+pub async fn from_bytes(bytes: Bytes, location: Option<Url>, options: Options) -> Result<Imported> {
+    off_thread(move || import::openapi(&bytes, location.as_ref(), &options)).await
+}
+
+pub async fn from_url(
+    client: &Client,
+    source: &str,
+    kind: Option<Kind>,
+    auth: Option<&Auth>,
+    options: Options,
+) -> Result<Imported> {
+    let url = Url::parse(source.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url =
+        url.ok_or_else(|| Error::invalid("The source must be a URL that starts with https:// or http://."))?;
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("The source could not be imported: {cause}. Check the URL."))
+    };
+    let mut refused = None;
+    if kind != Some(Kind::Mcp) {
+        match fetch(client, url.clone()).await {
+            Ok((bytes, location)) => return from_bytes(bytes, Some(location), options).await,
+            Err(Failure::TooLarge(_)) => return Err(document::too_large()),
+            // An MCP endpoint refuses a plain GET.
+            Err(Failure::Unexpected(answer)) if kind.is_none() => refused = Some(answer),
+            Err(failure) => return Err(unreadable(&failure)),
+        }
+    }
+    let (own_url, mut headers) = (url.to_string(), http::HeaderMap::new());
+    auth.and_then(Auth::credential).inspect(|credential| add_credential(credential, &mut url, &mut headers));
+    let listed =
+        Server { client: client.clone(), url, headers }.list_tools().await.map_err(|failure| match refused {
+            Some(answer) => unreadable(&format_args!("as a description, {answer}; as an MCP server, {failure}")),
+            None => unreadable(&failure),
+        })?;
+    off_thread(move || import::mcp::manifest(&own_url, listed, &options)).await
+}
+
+/// No credential travels with this request, so redirects are followed, each through the guard.
+async fn fetch(client: &Client, mut url: Url) -> Result<(Bytes, Url), Failure> {
+    for _ in 0..=REDIRECTS_MAX {
+        let request =
+            Request::get(url.clone()).header("accept", "application/json, application/yaml, text/yaml, text/plain");
+        let answer = client.fetch(request, DOCUMENT_MAX_BYTES, FETCH_TIMEOUT).await?;
+        let location =
+            answer.headers.get(http::header::LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
+        match location.filter(|_| answer.status.is_redirection()) {
+            Some(next) => url = next,
+            None if answer.status.is_success() => return Ok((answer.body, url)),
+            None => return Err(Failure::Unexpected(format!("it answered HTTP {}", answer.status))),
+        }
+    }
+    Err(Failure::Unreachable("too many redirects".into()))
+}

@@ -1,0 +1,96 @@
+//! A provider's test call: what was sent, what came back, and what it would cost.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::existing;
+use crate::actors::call::Rehearsal;
+use crate::auth::Permission;
+use crate::catalog::credential::{Credential, REDACTED};
+use crate::catalog::request::Target;
+use crate::catalog::schema::shortened;
+use crate::catalog::{Listing, Revision};
+use crate::error::Result;
+use crate::money::Amount;
+use crate::operations::Caller;
+use crate::upstream::Reply;
+
+const SHOWN_MAX_CHARS: usize = 20_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TestCall {
+    pub tool: String,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TestResult {
+    pub sent: Sent,
+    pub status: Option<u16>,
+    pub response: Value,
+    /// What a buyer would be told instead of a result.
+    pub problem: Option<String>,
+    pub would_cost: Amount,
+    pub would_earn: Amount,
+    pub latency_ms: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Sent {
+    pub method: String,
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+}
+
+/// Tests the latest version, even while it is paused or in review.
+pub async fn test(caller: &Caller, name: &str, test: TestCall) -> Result<TestResult> {
+    let (hub, account) = (caller.hub(), caller.account(Permission::Build)?);
+    let mut listing = existing(caller, Permission::Build, name).await?;
+    if let Some(version) = listing.revision.proposed.clone() {
+        listing = Arc::new(Listing::new(Revision { version, ..listing.revision.clone() }, &hub.vault)?);
+    }
+    let target = Target::Tool { name: test.tool, arguments: test.arguments.into(), meta: Map::new() };
+    let Rehearsal { sent, outcome, latency_ms } = caller.worker.rehearse(listing.clone(), target).await?;
+    let text = |bytes: &[u8]| shortened(&String::from_utf8_lossy(bytes), SHOWN_MAX_CHARS);
+    let mut url = sent.url.to_string();
+    let mut headers: BTreeMap<_, _> =
+        sent.headers.iter().map(|(name, value)| (name.to_string(), text(value.as_bytes()))).collect();
+    match &listing.credential {
+        Some(Credential::Query(pair)) => {
+            url = url.replace(pair, &format!("{}={REDACTED}", pair.split('=').next().unwrap_or_default()))
+        }
+        Some(Credential::Header(name, _)) => {
+            headers.get_mut(name.as_str()).into_iter().for_each(|value| *value = REDACTED.into())
+        }
+        None => {}
+    }
+    let (reply, would_cost, problem) = match outcome {
+        Ok((reply, price)) => (Some(reply), price, None),
+        Err(failed) => (failed.reply, Amount::ZERO, Some(failed.error.message)),
+    };
+    let (status, response) = match reply {
+        Some(Reply::Http(reply)) => {
+            (Some(reply.status.as_u16()), reply.json.unwrap_or_else(|| text(&reply.body).into()))
+        }
+        Some(Reply::Mcp(result)) => (Some(200), result),
+        None => (None, Value::Null),
+    };
+    let sent = Sent { method: sent.method.to_string(), url, headers, body: text(&sent.body) };
+    Ok(TestResult {
+        sent,
+        status,
+        response,
+        problem,
+        would_cost,
+        would_earn: would_cost - would_cost.basis_points(hub.fee_bps(account)),
+        latency_ms,
+    })
+}

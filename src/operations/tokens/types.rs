@@ -1,0 +1,167 @@
+//! What goes in and out of the operations on tokens.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::SECOND_MS;
+use crate::digest::json_bytes;
+use crate::error::{Error, Result};
+use crate::ids::{ServiceId, TokenId};
+use crate::ledger::token::{Brake, Labels, Token, TokenState};
+use crate::money::Amount;
+use crate::operations::{nullable, short_text};
+
+const SERVICES_MAX: usize = 200;
+/// As JSON. A charge carries the labels of every ancestor, and those are a key of the database's daily sums.
+const LABELS_MAX_BYTES: usize = 256;
+const LIFETIME_MAX_S: u32 = 10 * 366 * 86_400;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewToken {
+    /// The most that the token and its descendants can ever spend, in USDC, such as "0.50".
+    pub limit: Amount,
+    /// Who or what it is for.
+    pub name: Option<String>,
+    /// The most for one call: 1.00, or the parent's, unless set.
+    pub per_call: Option<Amount>,
+    /// The most in a UTC day.
+    pub per_day: Option<Amount>,
+    /// The most in a UTC month.
+    pub per_month: Option<Amount>,
+    pub rate_per_minute: Option<u32>,
+    /// The ids of the only services that it may buy.
+    pub services: Option<Vec<ServiceId>>,
+    /// 30 days, or as long as the parent, unless set.
+    pub expires_in_seconds: Option<u32>,
+    /// Whether it may make child tokens.
+    pub delegate: Option<bool>,
+    /// Whether it may buy outside x402 services, whose cost is passed on even if they then fail.
+    pub auto_pay: Option<bool>,
+    /// Such as a cost centre; they reach the statement.
+    pub labels: Option<Labels>,
+    pub brake: Option<Brake>,
+}
+
+/// A field that is left out stays as it is, and null removes a limit.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TokenChange {
+    pub name: Option<String>,
+    pub limit: Option<Amount>,
+    pub per_call: Option<Amount>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub per_day: Option<Option<Amount>>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub per_month: Option<Option<Amount>>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub rate_per_minute: Option<Option<u32>>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub services: Option<Option<Vec<ServiceId>>>,
+    pub delegate: Option<bool>,
+    pub auto_pay: Option<bool>,
+    pub labels: Option<Labels>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub brake: Option<Option<Brake>>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenView {
+    pub id: TokenId,
+    pub name: String,
+    pub parent_id: Option<TokenId>,
+    /// How many ancestors it has.
+    pub depth: usize,
+    /// Counting its ancestors'.
+    pub state: TokenState,
+    pub expired: bool,
+    pub paused_because: Option<String>,
+    pub limit: Amount,
+    pub per_call: Amount,
+    pub per_day: Option<Amount>,
+    pub per_month: Option<Amount>,
+    /// By it and its descendants, with what is held for calls in flight.
+    pub spent: Amount,
+    pub spent_today: Amount,
+    pub spent_this_month: Amount,
+    /// Under `limit`; an ancestor, a day or the balance may allow less.
+    pub remaining: Amount,
+    pub rate_per_minute: Option<u32>,
+    pub services: Option<Vec<ServiceId>>,
+    pub delegate: bool,
+    pub auto_pay: bool,
+    pub labels: Labels,
+    pub brake: Brake,
+    pub created_at: String,
+    pub expires_at: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct IssuedToken {
+    #[serde(flatten)]
+    pub view: TokenView,
+    /// The JWT to send as `Authorization: Bearer`. Shown only now.
+    pub token: String,
+}
+
+impl NewToken {
+    /// Sets what was asked for on a token that has its defaults.
+    pub(super) fn apply(self, token: &mut Token) -> Result<()> {
+        if let Some(seconds) = self.expires_in_seconds {
+            if !(1..=LIFETIME_MAX_S).contains(&seconds) {
+                return Err(Error::invalid("`expiresInSeconds` must be from one second to ten years."));
+            }
+            token.expires_at_ms = token.created_at_ms + i64::from(seconds) * SECOND_MS;
+        }
+        let change = TokenChange {
+            name: self.name,
+            limit: Some(self.limit),
+            per_call: self.per_call,
+            per_day: Some(self.per_day),
+            per_month: Some(self.per_month),
+            rate_per_minute: Some(self.rate_per_minute),
+            services: Some(self.services),
+            delegate: self.delegate,
+            auto_pay: self.auto_pay,
+            labels: self.labels,
+            brake: Some(self.brake),
+        };
+        change.apply(token)
+    }
+}
+
+impl TokenChange {
+    pub(super) fn apply(self, token: &mut Token) -> Result<()> {
+        macro_rules! set {
+            ($($field:ident),*) => {$(
+                if let Some(value) = self.$field {
+                    token.$field = value;
+                }
+            )*};
+        }
+        set!(limit, per_call, per_day, per_month, rate_per_minute, services, delegate, auto_pay, labels);
+        token.brake = self.brake.map_or(token.brake, Option::unwrap_or_default);
+        if self.name.is_some() {
+            token.name = short_text("name", self.name)?;
+        }
+        let is_service_id = |id: &ServiceId| id.contains('_') && id.len() <= 64;
+        Err(Error::invalid(match token {
+            Token { rate_per_minute: Some(0), .. } => {
+                "`ratePerMinute` must be 1 or more. To stop a token, pause it.".into()
+            }
+            Token { brake: Brake { repeats_per_minute: Some(0), .. }, .. } => {
+                "`brake.repeatsPerMinute` must be 1 or more.".into()
+            }
+            Token { services: Some(ids), .. }
+                if !(1..=SERVICES_MAX).contains(&ids.len()) || !ids.iter().all(is_service_id) =>
+            {
+                format!("`services` takes 1 to {SERVICES_MAX} ids such as `demo_fx`. Leave it out to allow all.")
+            }
+            _ if json_bytes(&token.labels).len() > LABELS_MAX_BYTES => {
+                format!("`labels` take at most {LABELS_MAX_BYTES} bytes as JSON.")
+            }
+            _ => return Ok(()),
+        }))
+    }
+}

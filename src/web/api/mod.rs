@@ -1,0 +1,67 @@
+//! The REST API. One table gives both the routes and their OpenAPI document, so the two cannot differ.
+
+mod openapi;
+mod route;
+mod table;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use actix_web::web::{self, Data, Payload, ServiceConfig};
+use actix_web::{HttpRequest, HttpResponse};
+
+use self::route::{Route, Sent};
+use super::response::error_head;
+use super::{discovery, request};
+use crate::actors::Worker;
+use crate::error::{Code, Error, Result};
+use crate::operations::Principal;
+
+static DOCUMENT: LazyLock<serde_json::Value> = LazyLock::new(|| openapi::document(&table::routes()));
+
+pub fn routes(config: &mut ServiceConfig) {
+    let mut by_path: BTreeMap<&str, Vec<Route>> = BTreeMap::new();
+    for route in table::routes() {
+        by_path.entry(route.path).or_default().push(route);
+    }
+    // In this order a literal segment is tried before a placeholder in its place.
+    for (path, routes) in by_path {
+        let routes = Rc::new(routes);
+        config.route(
+            path,
+            web::route().to(move |request, payload, worker| handle(routes.clone(), request, payload, worker)),
+        );
+    }
+    config.route("/openapi.json", web::get().to(async || discovery::public(&DOCUMENT)));
+}
+
+async fn handle(
+    routes: Rc<Vec<Route>>,
+    request: HttpRequest,
+    payload: Payload,
+    worker: Data<Worker>,
+) -> Result<HttpResponse> {
+    let Some(route) = routes.iter().find(|route| route.method == request.method().as_str()) else {
+        let allowed = routes.iter().map(|route| route.method).collect::<Vec<_>>().join(", ");
+        let refusal = Error::new(Code::MethodNotAllowed, format!("This route takes {allowed}."));
+        return Ok(error_head(&refusal).insert_header(("allow", allowed)).json(refusal.body()));
+    };
+    let caller = request::caller(&request, &worker).await?;
+    match caller.principal {
+        Principal::Anonymous if !route.is_public => {
+            return Err(caller.refusal("an API key, the admin key or a pay token"));
+        }
+        Principal::Anonymous if route.method != "GET" => {
+            worker.hub.limits.entry.check(&request::client_address(&request, &worker.hub))?
+        }
+        _ => {}
+    }
+    let sent = Sent {
+        id: request.match_info().iter().next().map(|(_, id)| crate::catalog::route::decode(id)).unwrap_or_default(),
+        query: request.query_string().into(),
+        body: request::body(&request, payload, route.body_max_bytes).await?,
+    };
+    // A change that has begun is finished and logged, even if its client leaves.
+    worker.hub.calls.spawn_local((route.run)(caller, sent)).await.map_err(Error::internal)?
+}

@@ -1,0 +1,78 @@
+//! A provider's tools shown as MCP tools: for a token with a short list of services, and on a service's own endpoint.
+
+use std::sync::Arc;
+
+use rmcp::model::Tool;
+use serde_json::{Map, Value};
+
+use super::definitions::payment_arguments;
+use crate::actors::Hub;
+use crate::actors::call::quote::Quote;
+use crate::catalog::Listing;
+use crate::catalog::import::names;
+use crate::catalog::manifest::TOOL_NAME_MAX;
+use crate::ledger::token::Ancestry;
+
+const OWN_TOOLS_MAX: usize = 30;
+const SEPARATOR: &str = "__";
+
+/// Each tool of the services that a token is limited to, if there are few, with the name that it is shown under.
+pub fn of_token(hub: &Hub, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, usize)> {
+    let mut ids: Vec<_> = ancestry.iter().find_map(|token| token.services.as_ref()).into_iter().flatten().collect();
+    ids.sort();
+    ids.dedup();
+    let listings: Vec<_> = ids
+        .into_iter()
+        .filter(|id| ancestry.iter().all(|token| token.allows(id)))
+        .filter_map(|id| hub.catalog.get(id).filter(|listing| listing.is_visible_to(Some(&ancestry[0].account))))
+        .collect();
+    if listings.iter().map(|listing| listing.tools.len()).sum::<usize>() > OWN_TOOLS_MAX {
+        return Vec::new();
+    }
+    let tools = listings.iter().flat_map(|listing| (0..listing.tools.len()).map(move |tool| (listing, tool)));
+    tools
+        .map(|(listing, tool)| (name(listing.id(), &listing.manifest().tools[tool].name), listing.clone(), tool))
+        .collect()
+}
+
+/// `service__tool` where that fits and can be read back one way only; otherwise the tool's name with a mark.
+fn name(service: &str, tool: &str) -> String {
+    let joined = [service, SEPARATOR, tool].concat();
+    if joined.len() <= TOOL_NAME_MAX && split(&joined) == Some((service, tool)) {
+        return joined;
+    }
+    names::marked(
+        &tool.split('_').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_"),
+        &format!("{service} {tool}"),
+        TOOL_NAME_MAX,
+    )
+}
+
+pub fn split(name: &str) -> Option<(&str, &str)> {
+    name.split_once(SEPARATOR)
+}
+
+pub fn definition(
+    hub: &Hub,
+    name: String,
+    listing: &Arc<Listing>,
+    tool: usize,
+    mut schema: Map<String, Value>,
+) -> Tool {
+    let quote = Quote::of(hub, listing, tool);
+    let about = &quote.spec().description;
+    if quote.ceiling.is_zero() {
+        return Tool::new(name, if about.is_empty() { "Free.".into() } else { about.clone() }, schema);
+    }
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for (argument, described) in payment_arguments() {
+            properties.entry(argument).or_insert(described);
+        }
+    }
+    let price = format!(
+        "Costs {}{} USDC, charged only for a result.",
+        if quote.is_exact() { "" } else { "up to " },
+        quote.ceiling
+    );
+    Tool::new(name, format!("{about} {price}").trim().to_owned(), schema)
+}

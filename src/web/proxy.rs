@@ -1,0 +1,142 @@
+//! `/proxy/{serviceId}/{path}`: the paid call for ordinary programs.
+
+use actix_web::web::{Data, Payload};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use serde_json::Value;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::request::{self, header};
+use super::response::{self, error_head, inert};
+use crate::actors::call::{Answer, Call, Failed, Payer, Served};
+use crate::actors::{Hub, Worker};
+use crate::catalog::manifest::is_settable_header;
+use crate::catalog::request::{REQUEST_MAX_BYTES, Target};
+use crate::digest::json_value;
+use crate::error::{Code, Error, Result};
+use crate::ledger::Entry;
+use crate::upstream::{HttpReply, Reply};
+use crate::x402::{self, from_header, to_header};
+
+pub const PREFIX: &str = "/proxy/";
+
+/// A payment that cannot be read is passed on as null, and refused with a new challenge.
+pub fn payment(request: &HttpRequest) -> Option<Value> {
+    let sent = header(request, x402::header::PAYMENT).or_else(|| header(request, x402::header::PAYMENT_V1))?;
+    Some(from_header(sent.as_bytes()).unwrap_or_default())
+}
+
+pub async fn handle(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
+    let payer = match request::pay_token(&request, &worker.hub)? {
+        Some(claims) => Payer::Token(claims),
+        None => Payer::Visitor {
+            payment: payment(&request),
+            sign_in: header(&request, x402::header::SIGN_IN).map(str::to_owned),
+        },
+    };
+    let max_price = header(&request, "x-max-price").map(str::parse).transpose();
+    let max_price =
+        max_price.map_err(|cause| Error::uncharged(Code::InvalidArguments, format!("`X-Max-Price`: {cause}.")))?;
+    // The path is taken as it was sent: a router's decoding would change what it means.
+    let (own_path, query) = (request.uri().path(), request.uri().query());
+    let below = own_path.strip_prefix(PREFIX).unwrap_or_default();
+    let (service, path) = below.split_at(below.find('/').unwrap_or(below.len()));
+    let passable =
+        request.headers().iter().filter(|(name, _)| *name == "content-type" || is_settable_header(name.as_str()));
+    let target = Target::Route {
+        method: request.method().as_str().into(),
+        path: [if path.is_empty() { "/" } else { path }, query.map_or("", |_| "?"), query.unwrap_or_default()].concat(),
+        headers: passable
+            .filter_map(|(name, value)| Some((name.as_str().into(), value.to_str().ok()?.into())))
+            .collect(),
+        body: request::body(&request, payload, REQUEST_MAX_BYTES).await?,
+    };
+    let call = Call {
+        idempotency_key: request::idempotency_key(&request),
+        max_price,
+        resource_path: own_path.into(),
+        may_stream: true,
+        traceparent: request::traceparent(header(&request, "traceparent")),
+        ..Call::new(service.into(), target, payer)
+    };
+    let is_v1 = request.headers().contains_key(x402::header::PAYMENT_V1);
+    Ok(render(&worker.hub, worker.call(call).await, is_v1))
+}
+
+fn render(hub: &Hub, answer: Answer, is_v1: bool) -> HttpResponse {
+    match answer {
+        Answer::Served(served) => {
+            let Served { reply, entry, remaining, is_repeat } = *served;
+            let mut response = head_of(&reply, 200);
+            add_receipt(&mut response, hub, entry.as_ref(), is_v1);
+            remaining.map(|remaining| response.insert_header(("x-remaining-usdc", remaining.to_string())));
+            is_repeat.then(|| response.insert_header(("idempotent-replayed", "true")));
+            with_body(response, reply)
+        }
+        Answer::Streaming(streaming) => head(&streaming.head)
+            .insert_header(("x-charge-id", &*streaming.charge))
+            .streaming(ReceiverStream::new(streaming.body)),
+        Answer::Pending(pending) => inert(202)
+            .insert_header(("x-payment-status", "pending"))
+            .insert_header(("retry-after", pending.retry_after_ms.div_ceil(1000)))
+            .json(pending),
+        Answer::Unpaid(challenge) => response::challenge(&challenge),
+        Answer::Failed(failed) => failure(hub, *failed, is_v1),
+    }
+}
+
+/// The provider's own refusal is passed on, except where it could be taken for the hub's.
+fn failure(hub: &Hub, Failed { error, reply, x402_challenge, entry }: Failed, is_v1: bool) -> HttpResponse {
+    let is_providers = |reply: &Reply| matches!(reply, Reply::Http(reply) if matches!(reply.status.as_u16(), 304 | 400 | 403..=406 | 408..));
+    let is_plain = entry.is_none() && !error.details.contains_key("chargeId");
+    let mut body = error.body();
+    match reply {
+        Some(reply) if is_plain && is_providers(&reply) => {
+            let mut response = head_of(&reply, 502);
+            response.insert_header(("x-stallage-error", error.code.name()));
+            return with_body(response, reply);
+        }
+        Some(Reply::Mcp(result)) => body["response"] = result,
+        _ => {}
+    }
+    if let Some(challenge) = x402_challenge {
+        body["x402Challenge"] = challenge;
+    }
+    if let Some((entry, charge)) = entry.as_ref().and_then(|entry| Some((entry, entry.charge()?))) {
+        body["x402Receipt"] = json_value(&hub.issuer.short(entry, charge));
+    }
+    let mut response = error_head(&error);
+    add_receipt(&mut response, hub, entry.as_ref(), is_v1);
+    response.json(body)
+}
+
+fn head(reply: &HttpReply) -> HttpResponseBuilder {
+    let mut response = inert(reply.status.as_u16());
+    for (name, value) in &reply.headers {
+        response.append_header((name.as_str(), value.as_bytes()));
+    }
+    response
+}
+
+fn head_of(reply: &Reply, status_of_a_tool: u16) -> HttpResponseBuilder {
+    if let Reply::Http(reply) = reply { head(reply) } else { inert(status_of_a_tool) }
+}
+
+fn with_body(mut response: HttpResponseBuilder, reply: Reply) -> HttpResponse {
+    match reply {
+        Reply::Http(reply) => response.body(reply.body),
+        Reply::Mcp(result) => response.json(Reply::covered(&result)),
+    }
+}
+
+fn add_receipt(response: &mut HttpResponseBuilder, hub: &Hub, entry: Option<&Entry>, is_v1: bool) {
+    let Some((entry, charge)) = entry.and_then(|entry| Some((entry, entry.charge()?))) else { return };
+    let mut settlement = hub.issuer.settlement(entry, charge);
+    response.insert_header(("x-charge-id", &*entry.id)).insert_header(("x-amount-usdc", charge.amount.to_string()));
+    response.insert_header((x402::header::SETTLEMENT, to_header(&settlement)));
+    if let Some(network) =
+        hub.rails.asset.as_ref().and_then(|asset| asset.v1_network()).filter(|_| is_v1 && charge.wallet.is_some())
+    {
+        settlement.network = network;
+        response.insert_header((x402::header::SETTLEMENT_V1, to_header(&settlement)));
+    }
+}

@@ -1,0 +1,114 @@
+//! What every handler reads from a request: who sent it, from where, and its body.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use actix_web::HttpRequest;
+use actix_web::web::Payload;
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::actors::limits::address_key;
+use crate::actors::{Hub, Worker};
+use crate::auth::pay_token::Claims;
+use crate::error::{Code, Error, Result};
+use crate::operations::{Caller, Principal};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    str::from_utf8(request.headers().get(name)?.as_bytes()).ok().map(str::trim)
+}
+
+/// An `Authorization` of another scheme is passed on whole, and so refused as a wrong credential.
+fn bearer(request: &HttpRequest) -> Option<&str> {
+    let value = header(request, "authorization").filter(|value| !value.is_empty())?;
+    Some(
+        value
+            .split_once(' ')
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map_or(value, |(_, token)| token.trim()),
+    )
+}
+
+/// The peer's address or, behind trusted proxies, the last forwarded one that is not itself a trusted proxy.
+pub fn client_address(request: &HttpRequest, hub: &Hub) -> IpAddr {
+    let is_trusted =
+        |address: &IpAddr| hub.settings.trusted_proxies.iter().any(|range| range.contains(&address.to_canonical()));
+    let mut address = request.peer_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
+    let forwarded = request.headers().get_all("x-forwarded-for").filter_map(|value| value.to_str().ok());
+    for hop in forwarded.collect::<Vec<_>>().into_iter().flat_map(|hops| hops.split(',')).rev() {
+        match hop.trim().parse() {
+            Ok(earlier) if is_trusted(&address) => address = earlier,
+            _ => break,
+        }
+    }
+    address_key(address)
+}
+
+pub fn limit_address(request: &HttpRequest, hub: &Hub) -> Result<()> {
+    hub.limits.address.check(&client_address(request, hub))
+}
+
+/// The pay token of a call. Requests without a valid one count against their address.
+pub fn pay_token(request: &HttpRequest, hub: &Hub) -> Result<Option<Claims>> {
+    let claims = bearer(request).map(|jwt| hub.verify_jwt(jwt)).transpose();
+    if !matches!(claims, Ok(Some(_))) {
+        limit_address(request, hub)?;
+    }
+    claims
+}
+
+pub async fn caller(request: &HttpRequest, worker: &Worker) -> Result<Caller> {
+    let caller = Caller::with_bearer(worker, bearer(request)).await;
+    match caller.as_ref().map(|caller| (caller.own_account(), &caller.principal)) {
+        Ok((Some(account), Principal::Token(_))) => worker.hub.limits.browsing.check(account)?,
+        Ok((Some(account), _)) => worker.hub.limits.management.check(account)?,
+        Ok((_, Principal::Operator { .. })) => {}
+        _ => limit_address(request, &worker.hub)?,
+    }
+    Ok(Caller { idempotency_key: idempotency_key(request), ..caller? })
+}
+
+pub fn idempotency_key(request: &HttpRequest) -> Option<String> {
+    let key = request.headers().get("idempotency-key")?;
+    Some(header(request, "idempotency-key").map_or_else(|| const_hex::encode(key.as_bytes()), str::to_owned))
+}
+
+/// A well-formed W3C trace context, which is passed to the provider and logged.
+pub fn traceparent(value: Option<&str>) -> Option<String> {
+    let is_well_formed = |value: &&str| {
+        value.split('-').map(str::len).eq([2, 32, 16, 2])
+            && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+    };
+    value.filter(is_well_formed).map(str::to_owned)
+}
+
+pub async fn body(request: &HttpRequest, payload: Payload, max_bytes: usize) -> Result<Bytes> {
+    let too_large =
+        || Error::uncharged(Code::TooLarge, format!("The request is past the size limit of {} kB.", max_bytes >> 10));
+    if header(request, "content-length")
+        .and_then(|length| length.parse::<usize>().ok())
+        .is_some_and(|length| length > max_bytes)
+    {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, payload.to_bytes_limited(max_bytes)).await {
+        Ok(Ok(Ok(bytes))) => Ok(bytes),
+        Ok(Err(_)) => Err(too_large()),
+        _ => Err(Error::uncharged(Code::InvalidArguments, "The request's body did not arrive whole. Send it again.")),
+    }
+}
+
+/// Reads typed input, naming the field that is wrong.
+pub fn typed<'de, T: DeserializeOwned>(reader: impl serde::Deserializer<'de>) -> Result<T> {
+    serde_path_to_error::deserialize(reader).map_err(|fault| {
+        let field = fault.path().to_string();
+        let problem = crate::catalog::schema::shortened(&fault.into_inner().to_string(), 500);
+        crate::document::Fault::new(if matches!(field.as_str(), "." | "?") { "" } else { &field }, problem).into()
+    })
+}
+
+pub fn query<T: DeserializeOwned>(query: &str) -> Result<T> {
+    typed(serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes())))
+}
