@@ -1,6 +1,7 @@
 """The fixtures. tests/README.md says which to pick."""
 
 import resource
+import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -9,6 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.crash import Crash
 from harness.hub import Hub
 from harness.launcher import STORES, Launcher, Store
 from harness.market import Market
@@ -105,3 +107,21 @@ def market(hub: Hub, provider: MockProvider) -> Market:
 def embedded_market(embedded_hub: Hub, provider: MockProvider) -> Market:
     """For behaviour that does not depend on the store."""
     return Market.open(embedded_hub, provider)
+
+
+@pytest.fixture(scope="session")
+def crashes(shared_launcher: Launcher, redis_hub: Hub) -> dict[str, Crash]:
+    """A killed and restarted hub on each store, and a "frozen" replica.
+
+    Their holds take 20 seconds to expire, so all are staged together, once.
+    """
+
+    def stage(hub: Hub, victim: Hub, blow: signal.Signals) -> Crash:
+        return Crash.stage(Market.open(hub, shared_launcher.provider(), timeoutMs=5000), victim, blow)
+
+    staged = {"frozen": stage(redis_hub, shared_launcher.replica_of(redis_hub), signal.SIGSTOP)}
+    for store in STORES:
+        hub = shared_launcher.hub(store)
+        staged[store] = stage(hub, hub, signal.SIGKILL)
+        hub.restart()
+    return staged

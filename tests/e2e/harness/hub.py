@@ -7,7 +7,7 @@ from harness.accounts import Admin
 from harness.http import Client
 from harness.mcp import Agent
 from harness.paths import BINARY
-from harness.ports import LOOPBACK, is_listening, reserve_port
+from harness.ports import LOOPBACK, reserve_port
 from harness.process import Env, Process
 
 # Settings that belong to one process; replicas share all the others.
@@ -49,7 +49,15 @@ class Hub(Process, Client):
 
     @property
     def ready(self) -> bool:
-        return is_listening(self.port) and self.get("/readyz").status == 200
+        try:
+            return self.get("/readyz").status == 200
+        except ConnectionError:
+            return False
+
+    def metric(self, series: str) -> float:
+        """One sample, named as in the Prometheus text: with its labels, if it has any."""
+        samples = (line.rpartition(" ") for line in self.admin.get("/metrics").text.splitlines())
+        return {name: float(value) for name, _, value in samples if name == series}[series]
 
     def start(self) -> None:
         self.spawn()

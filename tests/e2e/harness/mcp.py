@@ -1,6 +1,8 @@
 """An agent's view of a hub: MCP on the wire, and the proxy route."""
 
-from collections.abc import Mapping
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Unpack
@@ -43,7 +45,12 @@ class ToolResult:
 
 
 def rpc_result(response: Response) -> Json:
-    message = response.ok()
+    """A slow call is answered with an event stream, which ends with the result."""
+    if response.headers.get_content_type() == "text/event-stream":
+        *_, last = (line for line in response.text.split("\n") if line.startswith("data:"))
+        message = json.loads(last.removeprefix("data:"))
+    else:
+        message = response.ok()
     assert "result" in message, f"expected a JSON-RPC result: {message}"
     return message["result"]
 
@@ -97,10 +104,20 @@ class Agent(Client):
     def call(self, service: str, arguments: Json = None, tool: str = "echo", **options: Json) -> ToolResult:
         return self.send_call(service, arguments, tool, **options).wait()
 
+    def send_proxy(
+        self, service: str, path: str = "/echo", method: str = "POST", **options: Unpack[RequestOptions]
+    ) -> PendingResponse:
+        return self.send(method, f"/proxy/{service}{path}", **options)
+
     def proxy(
         self, service: str, path: str = "/echo", method: str = "POST", **options: Unpack[RequestOptions]
     ) -> Response:
-        return self.request(method, f"/proxy/{service}{path}", **options)
+        return self.send_proxy(service, path, method, **options).wait()
 
     def remaining(self) -> Decimal:
         return Decimal(self.tool("check_balance").ok()["remainingUsdc"])
+
+
+def outcomes(calls: Iterable[PendingCall]) -> Counter[str]:
+    """Sends every call before it waits for any, then counts "ok" and each error code."""
+    return Counter(call.wait().outcome for call in list(calls))
