@@ -23,7 +23,7 @@ def _program(name: str) -> Path:
 
 
 class Postgres(Process):
-    def __init__(self, folder: Path, user: str | None) -> None:
+    def __init__(self, folder: Path, user: str | None, durable: bool = False) -> None:
         self.port = reserve_port()
         self._numbers = itertools.count(1)
         settings = {
@@ -31,7 +31,7 @@ class Postgres(Process):
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 300,
-            "fsync": "off",
+            "fsync": "on" if durable else "off",
         }
         options = [f"--{name}={value}" for name, value in settings.items()]
         super().__init__([_program("postgres"), "-D", "data", *options], folder / "postgres.log", user=user)
@@ -57,7 +57,7 @@ class Postgres(Process):
 
 
 @contextmanager
-def postgres_cluster() -> Iterator[Postgres]:
+def postgres_cluster(durable: bool = False) -> Iterator[Postgres]:
     # PostgreSQL refuses to run as root, and another user cannot enter pytest's own folders.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="stallage-postgres-") as name:
@@ -68,7 +68,7 @@ def postgres_cluster() -> Iterator[Postgres]:
         initdb = Process([_program("initdb"), "-D", "data", *options], folder / "initdb.log", user=user)
         initdb.spawn()
         assert initdb.exit_code() == 0, initdb.log
-        cluster = Postgres(folder, user)
+        cluster = Postgres(folder, user, durable)
         try:
             cluster.start()
             yield cluster
