@@ -66,6 +66,9 @@ class Reply:
         lines = [f"HTTP/1.1 {self.status} Mock", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
         return "\r\n".join(lines).encode() + body
 
+    def send(self, connection: socket.socket) -> None:
+        connection.sendall(self.encode())
+
 
 Step = Reply | Callable[[Received], Reply]
 
@@ -113,7 +116,7 @@ class MockProvider(TcpServer):
                 headers = http.client.parse_headers(stream)
                 body = stream.read(int(headers.get("Content-Length", 0)))
                 reply = self._answer(Received(method, target, headers, body))
-                connection.sendall(reply.encode())
+                reply.send(connection)
                 if reply.cut_off:
                     return
 
