@@ -1,0 +1,63 @@
+"""One run of the benchmarks: its sizes, its choice of rows, and the rows that failed."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from harness.launcher import Launcher
+
+
+@dataclass(frozen=True)
+class Sizes:
+    runs: int
+    run_seconds: int
+    warm_up_seconds: int
+    node_warm_up_seconds: int
+    idle_seconds: int
+    buyers: int
+
+
+FULL = Sizes(runs=3, run_seconds=3, warm_up_seconds=1, node_warm_up_seconds=5, idle_seconds=5, buyers=1000)
+QUICK = Sizes(runs=1, run_seconds=1, warm_up_seconds=1, node_warm_up_seconds=1, idle_seconds=1, buyers=64)
+
+
+@dataclass
+class Bench:
+    folder: Path
+    sizes: Sizes
+    only: re.Pattern[str]
+    hold_seconds: int | None
+    rows_tried: int = 0
+    failures: list[str] = field(default_factory=list)
+    started: float = field(default_factory=time.monotonic)
+
+    def wants(self, *rows: str) -> bool:
+        return any(self.only.search(row) for row in rows)
+
+    def say(self, progress: str) -> None:
+        print(f"[{time.monotonic() - self.started:4.0f} s] {progress}", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def row(self, name: str) -> Iterator[None]:
+        """A row that fails is reported at the end, and the others still run."""
+        self.rows_tried += 1
+        self.say(name)
+        try:
+            yield
+        except (AssertionError, OSError, subprocess.TimeoutExpired) as cause:
+            self.failures.append(f"{name}: {str(cause)[:1500] or repr(cause)}")
+            self.say(f"FAILED {self.failures[-1]}")
+
+    def launcher(self) -> Launcher:
+        """Stops its servers when its block ends."""
+        return Launcher(self.folder, _no_shared_postgres)
+
+
+def _no_shared_postgres() -> NoReturn:
+    raise AssertionError("each hub gets a PostgreSQL of its own, so that its CPU can be counted")
