@@ -70,6 +70,10 @@ class PendingResponse:
         finally:
             self.close()
 
+    def stream(self) -> http.client.HTTPResponse:
+        """The reply, to be read as it arrives."""
+        return self._connection.getresponse()
+
     def close(self) -> None:
         self._connection.close()
 
