@@ -1,0 +1,95 @@
+# A Prometheus rule file. The chart narrows the job's selector to its own release.
+# Each alert has an entry of its name in docs/runbook.md.
+groups:
+  - name: stallage
+    rules:
+      - alert: StallageDown
+        expr: absent(up{job="stallage"}) or max by (namespace, job) (up{job="stallage"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica answers Prometheus.
+
+      - alert: StallageLedgerStoreDown
+        expr: min by (namespace, job) (stallage_store_up{job="stallage"}) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot use the ledger store, and refuses paid calls.
+
+      - alert: StallageDatabaseDown
+        expr: min by (namespace, job) (stallage_database_up{job="stallage"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot use the database.
+
+      - alert: StallageArchiveBehind
+        expr: max by (namespace, job) (stallage_archive_lag_seconds{job="stallage"}) > 60
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Recent charges exist only in the ledger store.
+
+      - alert: StallageArchiveBacklogFilling
+        expr: max by (namespace, job) (stallage_archive_lag_entries{job="stallage"}) > 250000
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The archive's backlog is half way to the point where paid calls are refused.
+
+      # A replica that rebuilds as it starts is first scraped with a count of one, which is no increase.
+      - alert: StallageLedgerRebuilt
+        expr: >-
+          max by (namespace, job) (
+            increase(stallage_rebuilds_total{job="stallage"}[30m]) > 0
+            or (stallage_rebuilds_total{job="stallage"} > 0 unless stallage_rebuilds_total{job="stallage"} offset 30m)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: The ledger store lost data and was rebuilt from the journal.
+
+      - alert: StallageCallsFailing
+        expr: >-
+          sum by (namespace, job) (rate(stallage_calls_total{job="stallage", outcome=~"internal|outcome_unknown|unavailable"}[5m]))
+          / sum by (namespace, job) (rate(stallage_calls_total{job="stallage"}[5m])) > 0.05
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The hub cannot serve more than 5% of calls.
+
+      - alert: StallageProvidersFailing
+        expr: >-
+          sum by (namespace, job) (rate(stallage_calls_total{job="stallage", outcome=~"upstream_error|upstream_timeout"}[5m]))
+          / sum by (namespace, job) (rate(stallage_calls_total{job="stallage"}[5m])) > 0.25
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 25% of calls fail at their provider.
+
+      - alert: StallageHoldsExpiring
+        expr: sum by (namespace, job) (increase(stallage_holds_expired_total{job="stallage"}[15m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: Calls are being abandoned before they settle.
+
+      - alert: StallageSettlementUnknown
+        expr: max by (namespace, job) (stallage_settlements_unknown{job="stallage"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The outcome of a wallet payment is unknown.
+
+      - alert: StallagePayoutUnknown
+        expr: max by (namespace, job) (stallage_payouts_unknown{job="stallage"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A USDC payout has not settled.
+
+      - alert: StallageWalletLow
+        expr: max by (namespace, job) (stallage_wallet_low{job="stallage"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The hot wallet holds less than one day's budget.
