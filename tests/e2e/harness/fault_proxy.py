@@ -14,6 +14,8 @@ Matcher = Callable[[bytes], bool]
 class FaultProxy(TcpServer):
     def __init__(self, target_port: int) -> None:
         self.lost_replies = 0
+        # Sees every reply first, and may change it or take its time.
+        self.on_reply: Callable[[bytes], bytes] = lambda reply: reply
         self._target_port = target_port
         self._severed = False
         self._lock = threading.Lock()
@@ -61,9 +63,8 @@ class FaultProxy(TcpServer):
             self.lost_replies += 1
             return True
 
-    @staticmethod
-    def _relay_replies(server: socket.socket, client: socket.socket, doomed: threading.Event) -> None:
+    def _relay_replies(self, server: socket.socket, client: socket.socket, doomed: threading.Event) -> None:
         with suppress(OSError):
             while (reply := server.recv(1 << 16)) and not doomed.is_set():
-                client.sendall(reply)
+                client.sendall(self.on_reply(reply))
         hang_up(client)
