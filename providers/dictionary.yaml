@@ -11,5 +11,5 @@ tools:
     input:
       type: object
       properties:
-        word: { type: string, minLength: 1 }
+        word: { type: string, minLength: 1, examples: [stall] }
       required: [word]

@@ -11,6 +11,6 @@ tools:
     input:
       type: object
       properties:
-        base: { type: string, pattern: "^[A-Za-z]{3}$", description: "The currency to convert from, such as USD" }
-        quote: { type: string, pattern: "^[A-Za-z]{3}$", description: "The currency to convert to, such as EUR" }
+        base: { type: string, pattern: "^[A-Za-z]{3}$", description: The currency to convert from, examples: [USD] }
+        quote: { type: string, pattern: "^[A-Za-z]{3}$", description: The currency to convert to, examples: [EUR] }
       required: [base, quote]

@@ -11,6 +11,6 @@ tools:
     input:
       type: object
       properties:
-        name: { type: string, minLength: 2, description: "Such as Oslo" }
+        name: { type: string, minLength: 2, examples: [Oslo] }
         count: { type: integer, minimum: 1, maximum: 100 }
       required: [name]

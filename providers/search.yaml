@@ -11,6 +11,6 @@ tools:
     input:
       type: object
       properties:
-        q: { type: string, minLength: 1, description: The words to search for }
+        q: { type: string, minLength: 1, description: The words to search for, examples: [market stall] }
         limit: { type: integer, minimum: 1, maximum: 100 }
       required: [q]

@@ -11,5 +11,5 @@ tools:
     input:
       type: object
       properties:
-        timeZone: { type: string, description: "An IANA name, such as Europe/Oslo" }
+        timeZone: { type: string, description: An IANA name, examples: [Europe/Oslo] }
       required: [timeZone]

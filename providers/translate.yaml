@@ -11,6 +11,6 @@ tools:
     input:
       type: object
       properties:
-        q: { type: string, minLength: 1, maxLength: 500, description: The text }
-        langpair: { type: string, pattern: "^[A-Za-z-]+\\|[A-Za-z-]+$", description: "Source and target, such as en|fr" }
+        q: { type: string, minLength: 1, maxLength: 500, description: The text, examples: [Good morning] }
+        langpair: { type: string, pattern: "^[A-Za-z-]+\\|[A-Za-z-]+$", description: Source and target language, examples: ["en|fr"] }
       required: [q, langpair]

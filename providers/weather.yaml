@@ -11,6 +11,6 @@ tools:
     input:
       type: object
       properties:
-        latitude: { type: number, minimum: -90, maximum: 90 }
-        longitude: { type: number, minimum: -180, maximum: 180 }
+        latitude: { type: number, minimum: -90, maximum: 90, examples: [59.91] }
+        longitude: { type: number, minimum: -180, maximum: 180, examples: [10.75] }
       required: [latitude, longitude]

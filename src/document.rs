@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny};
 
+use serde_json::Value;
+
 use crate::error::{Code, Error, Result};
 
 /// Manifests and API descriptions must be smaller than this.
@@ -30,6 +32,10 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         let field = track.path().to_string();
         Fault::new(if matches!(field.as_str(), "." | "?") { "" } else { &field }, cause).at_line(line)
     })
+}
+
+pub fn yaml(value: &impl serde::Serialize) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(Error::internal)
 }
 
 /// Something wrong with one field of a document.
@@ -147,5 +153,60 @@ impl<'de> de::Visitor<'de> for Seek<'_> {
             items.next_element_seed(Seek(rest))?;
         }
         Err(de::Error::custom("found"))
+    }
+}
+
+/// Any JSON value. Unlike `Value` itself, it takes an integer beyond 64 bits, as the nearest double.
+pub struct Tree(pub Value);
+
+impl<'de> de::Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_any(TreeVisitor).map(Self)
+    }
+}
+
+struct TreeVisitor;
+
+macro_rules! scalars {
+    ($($method:ident($value:ident: $type:ty) => $converted:expr;)*) => {$(
+        fn $method<E>(self, $value: $type) -> Result<Value, E> {
+            Ok($converted.into())
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for TreeVisitor {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a JSON value")
+    }
+
+    scalars! {
+        visit_bool(flag: bool) => flag;
+        visit_i64(number: i64) => number;
+        visit_u64(number: u64) => number;
+        visit_f64(number: f64) => number;
+        visit_i128(number: i128) => (number as f64);
+        visit_u128(number: u128) => (number as f64);
+        visit_str(text: &str) => text;
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element::<Tree>().transpose()).map(|item| Ok(item?.0)).collect()
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| fields.next_entry::<String, Tree>().transpose())
+            .map(|field| field.map(|(name, value)| (name, value.0)))
+            .collect()
     }
 }

@@ -63,7 +63,7 @@ codes! {
     TooLarge "too_large" 413 false "The request is past a size limit.";
     RateLimited "rate_limited" 429 true "Too many calls; `retryAfterMs` says how long to wait.";
     Internal "internal" 500 false "A fault in the hub; its log has the cause.";
-    UpstreamError "upstream_error" 502 false "The provider failed, refused, or asked for a payment that the hub does not make.";
+    UpstreamError "upstream_error" 502 false "The provider failed, refused, or asked for a payment that the hub does not make. Retryable after a 429, a 5xx or a broken connection.";
     Unavailable "unavailable" 503 true "A store, a rail or the provider cannot take the call now.";
     ServicePaused "service_paused" 503 true "The service or its provider is paused.";
     OutcomeUnknown "outcome_unknown" 503 true "The change may have happened; look it up, or repeat it with the same key.";
@@ -110,6 +110,11 @@ impl Error {
 
     pub fn retry_after_ms(self, wait_ms: i64) -> Self {
         self.with("retryAfterMs", wait_ms.max(1))
+    }
+
+    /// Worth trying again, although errors with this code usually are not.
+    pub fn transient(self) -> Self {
+        self.with("retryable", true)
     }
 
     pub fn body(&self) -> Value {

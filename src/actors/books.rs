@@ -144,7 +144,12 @@ impl Books {
             let mut token = before.clone();
             change(&mut token)?;
             if token == before {
-                return self.flush().await.map(|()| token);
+                // What was read may not have been archived yet, and a rollback may since have undone it.
+                self.flush().await?;
+                if self.store.get(keys::token(id)).await? == Some(stored) {
+                    return Ok(token);
+                }
+                continue;
             }
             if before.state == TokenState::Revoked {
                 return Err(Error::new(Code::Conflict, "The token is revoked, and that is final. Make a new one."));

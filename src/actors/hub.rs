@@ -26,12 +26,15 @@ use crate::ids::{Account, ServiceId};
 use crate::ledger::{Token, keys};
 use crate::rails::Rails;
 use crate::store::{Embedded, Redis, RedisAddress, Store};
+use crate::upstream::Client;
 use crate::upstream::guard::Guard;
 use crate::upstream::provider::Sessions;
 use crate::x402::receipt::{Issuer, SANDBOX_NETWORK};
 
 pub const SECRET_FILE: &str = "secret";
 pub const ADMIN_KEY_FILE: &str = "admin-key";
+/// Marks a data folder whose books live on elsewhere, so that two hubs never pay out the same money.
+pub const MOVED_FILE: &str = "MOVED";
 const VERIFIED_TOKENS_MAX: usize = 250_000;
 const MCP_SESSIONS_MAX: usize = 20_000;
 
@@ -45,6 +48,8 @@ pub struct Hub {
     pub books: Books,
     pub catalog: Catalog,
     pub guard: Guard,
+    /// For URLs that the operator configured.
+    pub(super) operator_client: Client,
     pub rails: Rails,
     pub limits: Limits,
     pub metrics: Metrics,
@@ -66,6 +71,10 @@ pub struct Hub {
 pub async fn open_database(settings: &Settings) -> Result<Database> {
     match &settings.database_url {
         Some(url) => Database::postgres(url.expose()).await,
+        None if settings.data_folder().join(MOVED_FILE).exists() => Err(Error::invalid(format!(
+            "The books in {} were moved to another database. Use that one; or, if it is gone, delete the file {MOVED_FILE} there.",
+            settings.data_folder().display()
+        ))),
         None => {
             make_folder(&settings.data_folder())?;
             Database::embedded(&settings.data_folder()).await
@@ -76,7 +85,8 @@ pub async fn open_database(settings: &Settings) -> Result<Database> {
 impl Hub {
     /// Opens the stores. Nothing can be spent until the archiver has compared them.
     pub async fn open(settings: Settings, url: String, network: &'static str) -> Result<Self> {
-        let (folder, rails) = (settings.data_folder(), Rails::new(&settings)?);
+        let (folder, operator_client) = (settings.data_folder(), Client::danger_unguarded());
+        let rails = Rails::new(&settings, operator_client.clone())?;
         if network == SANDBOX_NETWORK && rails.moves_real_money() {
             return Err(Error::invalid(
                 "The demo's money is not real, so it takes no wallet or card settings. Use `stallage serve`.",
@@ -102,6 +112,7 @@ impl Hub {
             books: Books::new(store, database),
             catalog: Catalog::default(),
             guard: Guard::new(&settings.upstream_allow),
+            operator_client,
             rails,
             limits: Limits::new(&settings),
             metrics: Metrics::new(),
@@ -155,6 +166,17 @@ impl Hub {
     pub async fn current_listing(&self, id: &ServiceId) -> Result<Option<Arc<Listing>>> {
         let Some(revision) = self.books.store.get(keys::service_revision(id)).await? else { return Ok(None) };
         self.load_listing(id, &String::from_utf8_lossy(&revision)).await.map(Some)
+    }
+
+    /// Adds this replica's latest calls of a service to the database's counts.
+    pub async fn save_counts(&self, listing: &Listing) -> Result<()> {
+        if !listing.stats.has_unsaved() {
+            return Ok(());
+        }
+        self.books
+            .database
+            .add_counts(listing.id(), crate::clock::day_number(self.now_ms()), listing.stats.take_unsaved())
+            .await
     }
 
     pub(super) async fn load_listing(&self, service: &str, revision: &str) -> Result<Arc<Listing>> {

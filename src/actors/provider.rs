@@ -9,6 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::breaker::Gate;
 use super::hub::Hub;
 use crate::catalog::listing::Counts;
+use crate::catalog::request::Outgoing;
 use crate::catalog::{Listing, Revision};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, Id, ServiceId};
@@ -28,6 +29,13 @@ impl Provider {
         let concurrency = hub.settings.provider_concurrency.get() as usize;
         let gate = hub.gates.lock().entry(account.clone()).or_insert_with(|| Gate::new(concurrency).into()).clone();
         Self { hub, client, gate }
+    }
+
+    /// The hub's own `/healthz` may be sold even at a private address, so that any install has a paid smoke test.
+    fn client_for(&self, visit: &Visit) -> Client {
+        let is_health = matches!(&visit.outgoing, Outgoing::Http(request) if request.path == "/healthz");
+        let is_own = || visit.listing.tools[visit.tool].base.as_str().trim_end_matches('/') == self.hub.url();
+        if is_health && is_own() { self.hub.operator_client.clone() } else { self.client.clone() }
     }
 }
 
@@ -62,7 +70,7 @@ impl Handler<Invoke> for Provider {
     type Result = ResponseFuture<Result<Invoked>>;
 
     fn handle(&mut self, Invoke { visit, buyer }: Invoke, _: &mut Context<Self>) -> Self::Result {
-        let (hub, client, gate) = (self.hub.clone(), self.client.clone(), self.gate.clone());
+        let (hub, client, gate) = (self.hub.clone(), self.client_for(&visit), self.gate.clone());
         Box::pin(async move {
             let (listing, started) = (&visit.listing, Instant::now());
             let slot = gate.enter(listing.id(), &buyer, visit.stamp.now_ms)?;
@@ -83,10 +91,15 @@ impl Handler<Invoke> for Provider {
                 }
                 Err(failure) => {
                     let cause = listing.redactor.text(&failure.to_string()).into_owned();
-                    Err(Error::uncharged(
+                    let error = Error::uncharged(
                         Code::UpstreamError,
-                        format!("The provider failed: {cause}. Try again, or choose another service."),
-                    ))
+                        format!("The provider failed: {cause}. Try later, or choose another service."),
+                    );
+                    Err(if matches!(failure, Failure::Unreachable(_) | Failure::CutOff) {
+                        error.transient()
+                    } else {
+                        error
+                    })
                 }
             }
         })

@@ -14,6 +14,7 @@ use super::hub::Hub;
 use super::metrics::usdc;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Id, TokenId};
+use crate::ledger::claim::pack_reply;
 use crate::ledger::hold::{MARGIN_MS, REPLY_KEPT_MAX_BYTES, REPLY_KEPT_MS};
 use crate::ledger::order::{Held, Opening, Order, Refusal};
 use crate::ledger::token::{Ancestry, TokenState};
@@ -182,7 +183,10 @@ impl Buyer {
     }
 
     async fn capture(self: Rc<Self>, hold: Hold, entry: Entry, reply: Option<Bytes>) -> Result<Entry> {
-        let (mut reply, mut may_have_run) = (reply.filter(|reply| reply.len() <= REPLY_KEPT_MAX_BYTES), false);
+        let (mut reply, mut may_have_run) = (
+            reply.filter(|reply| reply.len() <= REPLY_KEPT_MAX_BYTES).map(|reply| pack_reply(Some(&entry), &reply)),
+            false,
+        );
         let outcome = loop {
             let batch = || {
                 let mut batch = hold.capture(&entry);

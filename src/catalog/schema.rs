@@ -164,7 +164,7 @@ impl Serialize for InputSchema {
 
 impl<'de> Deserialize<'de> for InputSchema {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        Ok(Self::new(&Value::deserialize(reader)?))
+        Ok(Self::new(&crate::document::Tree::deserialize(reader)?.0))
     }
 }
 

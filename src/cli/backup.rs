@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::Output;
 use super::run::SettingFlags;
-use crate::actors::hub::{ADMIN_KEY_FILE, SECRET_FILE, make_folder, open_database};
+use crate::actors::hub::{ADMIN_KEY_FILE, MOVED_FILE, SECRET_FILE, make_folder, open_database};
 use crate::database::{self, Database};
 use crate::error::{Error, Result};
 use crate::store::{EMBEDDED_FILE_NAME, Embedded, Store};
@@ -48,7 +48,15 @@ pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output:
             "That hub did not shut down cleanly. Start and stop it once, so that its last entries are archived.",
         ));
     }
-    copy((source, &folder), (open_database(&settings).await?, &settings.data_folder()), output).await
+    copy((source, &folder), (open_database(&settings).await?, &settings.data_folder()), output).await?;
+    if folder.join(EMBEDDED_FILE_NAME).exists() {
+        std::fs::write(
+            folder.join(MOVED_FILE),
+            "This hub's books were copied to another database by `stallage restore`.\n",
+        )
+        .map_err(Error::internal)?;
+    }
+    Ok(())
 }
 
 async fn copy((source, from): (Database, &Path), (target, to): (Database, &Path), output: Output) -> Result<()> {

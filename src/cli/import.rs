@@ -10,7 +10,7 @@ use crate::catalog::credential::Auth;
 use crate::catalog::import::{Imported, Options};
 use crate::catalog::manifest::Kind;
 use crate::digest::json_value;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::money::Amount;
 use crate::operations::import;
 use crate::upstream::Client;
@@ -85,10 +85,10 @@ impl Choices {
 
 pub async fn run(arguments: ImportArguments, output: Output) -> Result<()> {
     let manifest = arguments.choices.import(&arguments.source, arguments.name, arguments.price).await?;
-    output::print(&if output.json { format!("{:#}", json_value(&manifest)) } else { as_yaml(&manifest)? });
+    output::print(&if output.json {
+        format!("{:#}", json_value(&manifest))
+    } else {
+        crate::document::yaml(&manifest)?
+    });
     Ok(())
-}
-
-pub fn as_yaml(manifest: &impl serde::Serialize) -> Result<String> {
-    serde_saphyr::to_string(manifest).map_err(Error::internal)
 }

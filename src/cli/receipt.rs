@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::output::Output;
 use super::read_input;
 use crate::auth::keyring::{public_keys_in, verify};
+use crate::digest::Digest;
 use crate::document;
 use crate::error::{Code, Error, Result};
 use crate::money::Amount;
@@ -57,6 +58,10 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
     })?;
     let invalid = |error: Error| Error::new(Code::PaymentInvalid, error.message);
     let mut payload = verify(jws, &keys).map_err(invalid)?;
+    if payload.get("transaction").or(payload.get("rowsHash")).is_none() {
+        return Err(invalid(Error::invalid("The hub signed this, but it is neither a receipt nor a statement.")));
+    }
+    check_response(&payload, outer).map_err(invalid)?;
     check_unsigned_copies(&payload, signed, outer.get("structuredContent").unwrap_or(outer)).map_err(invalid)?;
     match (export, payload.get("rowsHash")) {
         (Some(path), Some(_)) => {
@@ -90,4 +95,21 @@ fn check_unsigned_copies(payload: &Value, beside: &Value, result: &Value) -> Res
         }
         _ => Ok(()),
     }
+}
+
+/// A `response` that comes with its receipt must be the one that was paid for. Files beside it are not checked here.
+fn check_response(payload: &Value, result: &Value) -> Result<()> {
+    let has_files =
+        result["content"].as_array().is_some_and(|content| content.iter().any(|block| block["type"] != "text"));
+    let Some(response) = result.get("structuredContent").unwrap_or(result).get("response").filter(|_| !has_files)
+    else {
+        return Ok(());
+    };
+    let as_text = (response.is_string() || response.is_null())
+        .then(|| Digest::of(response.as_str().unwrap_or_default().as_bytes()));
+    let is_signed =
+        as_text.into_iter().chain([Digest::of_json(response)]).any(|hash| payload["replyHash"] == hash.hex());
+    is_signed
+        .then_some(())
+        .ok_or_else(|| Error::invalid("The signature is valid, but `response` is not the reply that it covers."))
 }

@@ -4,7 +4,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::client::{Ask, HubClient};
-use super::import::{Choices, as_yaml};
+use super::import::Choices;
 use super::output::{self, Output};
 use super::{read_input, variable};
 use crate::catalog::Manifest;
@@ -126,7 +126,7 @@ async fn with_part(ask: Ask, part: &str, output: Output) -> Result<()> {
     let mut rest = answer.clone();
     let shown = match rest[part].take() {
         Value::Array(tools) if tools.len() > 1 => output::table(&tools, &["name", "price", "description"]),
-        other => as_yaml(&other)?,
+        other => document::yaml(&other)?,
     };
     output.either(&answer, || format!("{}\n\n{shown}", output::fields(&rest)));
     Ok(())
@@ -159,8 +159,9 @@ async fn publish(manifest: Manifest, output: Output) -> Result<()> {
 
 fn read_manifest(bytes: &[u8]) -> Result<Manifest> {
     Manifest::parse(bytes, None).map_err(|error| {
-        let is_description =
-            document::text(bytes).and_then(document::parse::<Value>).is_ok_and(|root| root.get("paths").is_some());
+        let is_description = document::text(bytes)
+            .and_then(document::parse::<document::Tree>)
+            .is_ok_and(|root| root.0.get("paths").is_some());
         if is_description {
             Error::invalid("This is an API description, not a manifest. Add `--name` and `--price` to publish it.")
         } else {

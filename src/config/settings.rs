@@ -79,6 +79,10 @@ settings! {
     allowed_origins: Vec<String> = "",
     /// `open` lets anyone make an account; services, and changes of host or price, then wait for review.
     signup: Signup = "closed",
+    /// Whether a start prints a one-hour link for the first operator. Turn it off where others can read the output.
+    operator_link: bool = "true",
+    /// How long an OAuth access token lasts before its client refreshes it.
+    oauth_access_seconds: NonZeroU32 = "3600",
     /// How long a price rise waits once another account has bought the service.
     price_notice_seconds: u32 = "604800",
     /// A folder of manifests to publish at start.

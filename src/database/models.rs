@@ -165,7 +165,6 @@ records! {
     OAuthGrant as "oauth grant" {
         client_id: String,
         token: TokenId,
-        resource: String,
         redirect_uri: String,
         code_challenge: String,
         /// Zero while the authorization code is unused, then one more for each refresh.

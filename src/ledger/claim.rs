@@ -1,9 +1,10 @@
 //! Idempotency: a claim ties a key, or a wallet's nonce, to one request and to its outcome.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Key, Op};
-use super::entry::Entry;
+
 use super::{encode, keys};
 use crate::clock::{DAY_MS, MINUTE_MS};
 use crate::digest::Digest;
@@ -13,6 +14,8 @@ use crate::ids::Id;
 pub const OUTCOME_KEPT_MS: i64 = DAY_MS;
 /// Long enough for the repeats that were waiting on the call to read why it failed.
 pub const FAILURE_KEPT_MS: i64 = MINUTE_MS;
+/// Bounds the memory that one account's records take in the store.
+pub const KEYS_PER_DAY_MAX: i64 = 2_000_000;
 const KEY_MAX_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +33,8 @@ pub enum ClaimState {
     Open(Id),
     /// That hold ended uncharged, so the key is free.
     Failed(Id, Error),
-    Done(Box<Entry>),
+    /// The entry with this id answers it.
+    Done(Id),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +59,9 @@ impl Claim {
 
 pub fn check_key(key: &str) -> Result<()> {
     if key.is_empty() || key.len() > KEY_MAX_BYTES {
-        return Err(Error::invalid(format!("An idempotency key takes 1 to {KEY_MAX_BYTES} bytes. Use a UUID.")));
+        return Err(Error::invalid(format!(
+            "`idempotencyKey`, or the header Idempotency-Key, takes 1 to {KEY_MAX_BYTES} bytes. Use a UUID."
+        )));
     }
     Ok(())
 }
@@ -65,4 +71,13 @@ pub fn conflict() -> Error {
         Code::IdempotencyConflict,
         "This idempotency key or payment was already used for a different request. Send a new one for a new request.",
     )
+}
+
+/// A reply as it is kept for repeats: after its entry, if that is known, so that a repeat needs no database.
+pub fn pack_reply(entry: Option<&impl Serialize>, reply: &[u8]) -> Bytes {
+    [&entry.map(encode).unwrap_or_default()[..], b"\n", reply].concat().into()
+}
+
+pub fn unpack_reply(kept: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memchr(b'\n', kept).map_or((&[], kept), |end| (&kept[..end], &kept[end + 1..]))
 }

@@ -235,7 +235,7 @@ impl Entry {
             }
         }
         for claim in &self.claims {
-            batch.push(claim.set(ClaimState::Done(Box::new(self.clone())), self.at_ms + OUTCOME_KEPT_MS));
+            batch.push(claim.set(ClaimState::Done(self.id.clone()), self.at_ms + OUTCOME_KEPT_MS));
         }
         let text = |text: &str| Bytes::copy_from_slice(text.as_bytes());
         let used_once = || Op::Put(keys::once(&self.id), text("1"), 0);
@@ -280,7 +280,8 @@ impl Entry {
             batch.push(Op::Add(Add::new(keys::trial_calls(&charge.buyer, &charge.service), 1)));
         }
         if let Some(approval) = &charge.approval {
-            batch.push(Op::Delete(keys::approval(approval)));
+            // Zero rather than absent, so that a rebuild overwrites what an old snapshot still holds.
+            batch.push(Op::Put(keys::approval(approval), Bytes::from_static(b"0"), self.at_ms + APPROVAL_VALID_MS));
         }
         if let Some(until_ms) = charge.pass_until_ms {
             batch.push(Op::Put(

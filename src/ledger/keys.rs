@@ -117,6 +117,10 @@ pub fn spent_this_minute(id: &TokenId) -> Key {
     state(&[THROTTLE_PREFIX, "s", id])
 }
 
+pub fn keys_today(account: &Account) -> Key {
+    state(&[THROTTLE_PREFIX, "k", account])
+}
+
 pub fn stored_bytes(account: &Account) -> Key {
     state(&[THROTTLE_PREFIX, "y", account])
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::allowance::Cap;
 use super::batch::{Add, Batch, Counter, Op, Outcome};
-use super::claim::Claim;
+use super::claim::{Claim, KEYS_PER_DAY_MAX};
 use super::entry::APPROVAL_VALID_MS;
 use super::hold::{Hold, MARGIN_MS, Reservation, Stage};
 use super::keys;
@@ -98,6 +98,7 @@ enum Rule {
     Cap(usize, Cap),
     Balance,
     OpenHolds,
+    Keys,
     TokenRate(usize),
     Repeats(u32),
     SpendRate(usize),
@@ -231,6 +232,10 @@ impl<'a> Opening<'a> {
 
     fn throttle_tokens(&mut self) {
         let (ancestry, now_ms) = (self.ancestry, self.now_ms);
+        if !self.order.claims.is_empty() {
+            let add = Add::new(keys::keys_today(&self.order.buyer), 1).at_most(KEYS_PER_DAY_MAX);
+            self.guard(Rule::Keys, Op::Add(add.in_window(Cap::Day.window(now_ms))));
+        }
         for (place, token) in ancestry.iter().enumerate() {
             if let Some(rate) = token.rate_per_minute {
                 let add = Add::new(keys::calls_this_minute(&token.id), 1).at_most(rate.into());
@@ -289,6 +294,7 @@ impl<'a> Opening<'a> {
             return Refusal::StaleWindow;
         }
         let (price, next_minute_ms) = (self.hold.amount, window + MINUTE_MS - self.now_ms);
+        let next_day_ms = Cap::Day.resets_at_ms(self.now_ms).unwrap_or_default() - self.now_ms;
         let caller = self.order.token.clone().unwrap_or_default();
         let busy = |message: &str, wait_ms| Error::uncharged(Code::RateLimited, message).retry_after_ms(wait_ms);
         let brake = |place: usize, reason: String| {
@@ -331,6 +337,9 @@ impl<'a> Opening<'a> {
             Rule::OpenHolds => {
                 busy(&format!("The account has {OPEN_HOLDS_MAX} calls open. Wait for some to finish."), 1000)
             }
+            Rule::Keys => {
+                busy(&format!("The account may use {KEYS_PER_DAY_MAX} idempotency keys in a UTC day."), next_day_ms)
+            }
             Rule::TokenRate(place) => {
                 let token = &self.ancestry[place];
                 let (who, rate) = (token.described_to(&caller), token.rate_per_minute.unwrap_or_default());
@@ -345,14 +354,11 @@ impl<'a> Opening<'a> {
             Rule::ServiceConcurrency => {
                 busy("The provider has as many calls as it takes at once. Try again shortly.", 500)
             }
-            Rule::OutsideBudget => {
-                let wait_ms = Cap::Day.resets_at_ms(self.now_ms).unwrap_or_default() - self.now_ms;
-                Error::uncharged(
-                    Code::Unavailable,
-                    "The hub's daily budget for outside services is used up. Try tomorrow.",
-                )
-                .retry_after_ms(wait_ms)
-            }
+            Rule::OutsideBudget => Error::uncharged(
+                Code::Unavailable,
+                "The hub's daily budget for outside services is used up. Try tomorrow.",
+            )
+            .retry_after_ms(next_day_ms),
             Rule::Write => Error::internal("a plain write was refused"),
         })
     }

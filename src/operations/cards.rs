@@ -63,7 +63,7 @@ pub async fn receive(hub: &Hub, signature: &str, body: &[u8]) -> Result<()> {
         Some(CardEvent::Paid { payment, account, amount }) => {
             let deposit = Transfer { account, amount, source: Source::Card, reference: payment.clone(), wallet: None };
             hub.books
-                .commit(Command::unique(Entry::new(id_of("dep", &payment), now_ms, Event::Deposit(deposit))))
+                .commit_once(Command::unique(Entry::new(id_of("dep", &payment), now_ms, Event::Deposit(deposit))))
                 .await?;
             payment
         }
@@ -94,7 +94,7 @@ pub async fn receive(hub: &Hub, signature: &str, body: &[u8]) -> Result<()> {
             ..deposit.clone()
         };
         hub.books
-            .commit(Command::unique(Entry::new(
+            .commit_once(Command::unique(Entry::new(
                 id_of("cbk", &reversal.id),
                 now_ms,
                 Event::Chargeback(transfer.clone()),
@@ -102,7 +102,7 @@ pub async fn receive(hub: &Hub, signature: &str, body: &[u8]) -> Result<()> {
             .await?;
         if reversal.is_undone {
             hub.books
-                .commit(Command::unique(Entry::new(id_of("dep", &reversal.id), now_ms, Event::Deposit(transfer))))
+                .commit_once(Command::unique(Entry::new(id_of("dep", &reversal.id), now_ms, Event::Deposit(transfer))))
                 .await?;
         }
     }

@@ -66,6 +66,10 @@ fn team(caller: &Caller) -> Result<Account> {
 }
 
 pub async fn invite(caller: &Caller, new: NewInvitation) -> Result<InvitationView> {
+    invite_for(caller, new, INVITATION_VALID_MS).await
+}
+
+async fn invite_for(caller: &Caller, new: NewInvitation, valid_ms: i64) -> Result<InvitationView> {
     let account = match &new.account {
         Some(name) => accounts::named(caller, name).await?,
         None => team(caller)?,
@@ -78,7 +82,7 @@ pub async fn invite(caller: &Caller, new: NewInvitation) -> Result<InvitationVie
         account,
         created_at_ms: now_ms,
         role,
-        expires_at_ms: now_ms + INVITATION_VALID_MS,
+        expires_at_ms: now_ms + valid_ms,
     };
     caller.database().insert(&invitation).await?;
     caller.log(&invitation.account, "member.invited", role.name()).await;
@@ -89,18 +93,12 @@ pub async fn invite(caller: &Caller, new: NewInvitation) -> Result<InvitationVie
     })
 }
 
-/// A link for the first operator, while there is none. It replaces any earlier link.
+/// A link for the first operator, while there is none. It is printed, so it lasts only an hour.
 pub async fn first_operator_link(caller: &Caller) -> Result<Option<String>> {
-    if caller.database().count::<Member>(Filter::account(HUB)).await? > 0 {
+    if !caller.hub().settings.operator_link || caller.database().count::<Member>(Filter::account(HUB)).await? > 0 {
         return Ok(None);
     }
-    // Replicas that start together each print a link, and all of those must work.
-    let earlier = Filter {
-        due_by_ms: Some(caller.hub().now_ms() + INVITATION_VALID_MS - crate::clock::MINUTE_MS),
-        ..Filter::account(HUB)
-    };
-    caller.database().delete_all::<Invitation>(earlier).await?;
-    Ok(invite(caller, NewInvitation::default()).await.ok().map(|invitation| invitation.url))
+    Ok(invite_for(caller, NewInvitation::default(), crate::clock::HOUR_MS).await.ok().map(|invitation| invitation.url))
 }
 
 pub async fn invitation(hub: &Hub, secret: &str) -> Result<Invitation> {
@@ -160,7 +158,7 @@ pub async fn join(worker: &Worker, secret: &str, credentials: Credentials) -> Re
     let member = candidate(hub, credentials).await?;
     let Invitation { account, role, .. } = database.take(&id).await?.ok_or_else(used_up)?;
     if *account == *HUB && database.count::<Member>(Filter::account(HUB)).await? == 0 {
-        // The other links for a first operator are in logs, and must not outlive their purpose.
+        // Other starts printed links too, which must not outlive their purpose.
         database.delete_all::<Invitation>(Filter::account(HUB)).await?;
     }
     admit(worker, Member { account, role, ..member }).await

@@ -141,13 +141,16 @@ pub async fn request(caller: &Caller, new: NewPayout) -> Result<PayoutView> {
             .await?;
         if hub.books.commit(payout.clone().request(available.too_recent)).await? == Done::Now {
             caller.log(account, "payout.requested", &format!("{id} {} to {destination}", payout.amount)).await;
-            // A balance may be the operator's own credit or a card payment, so taking it out always needs approval.
-            if !hub.settings.payout_approval && source == PayoutSource::Earnings {
-                hub.books
-                    .commit(payout.advance(Payout { state: PayoutState::Approved, ..payout.clone() }, hub.now_ms())?)
-                    .await?;
-            }
         }
+    }
+    // A balance may be the operator's own credit or a card payment, so taking it out always needs approval.
+    let stored: Payout = caller.record(Permission::Money, &id).await?;
+    if !hub.settings.payout_approval
+        && (stored.source, stored.state) == (PayoutSource::Earnings, PayoutState::Requested)
+    {
+        hub.books
+            .commit(stored.advance(Payout { state: PayoutState::Approved, ..stored.clone() }, hub.now_ms())?)
+            .await?;
     }
     let payout = get(caller, &id).await?;
     let is_same = (payout.source, payout.rail, &payout.destination) == (source, rail, &destination);

@@ -28,8 +28,8 @@ pub struct Rails {
 }
 
 impl Rails {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let (client, asset) = (Client::danger_unguarded(), Asset::from_settings(settings)?);
+    pub fn new(settings: &Settings, client: Client) -> Result<Self> {
+        let asset = Asset::from_settings(settings)?;
         let facilitator = settings
             .x402_facilitator_url
             .clone()

@@ -136,6 +136,14 @@ impl Store {
         either!(self, store => store.snapshot(keys, true).await)
     }
 
+    /// Resolves once all that has been read so far is durable. Redis shows nothing before it is.
+    pub async fn confirm(&self) -> StoreResult<()> {
+        match self {
+            Self::Embedded(store) => store.apply(Batch::default()).await.map(drop),
+            Self::Redis(_) => Ok(()),
+        }
+    }
+
     pub async fn state_keys(&self) -> StoreResult<Vec<Key>> {
         either!(self, store => store.state_keys().await)
     }

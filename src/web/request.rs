@@ -59,15 +59,25 @@ pub fn pay_token(request: &HttpRequest, hub: &Hub) -> Result<Option<Claims>> {
     claims
 }
 
+/// Counts a request that is not a call against whoever made it.
+pub fn limit(request: &HttpRequest, caller: &Caller) -> Result<()> {
+    match &caller.principal {
+        Principal::Anonymous => limit_address(request, caller.hub()),
+        Principal::Operator { .. } => Ok(()),
+        Principal::Member { account, .. } => caller.hub().limits.management.check(account),
+        Principal::Token(claims) => caller.hub().limits.browsing.check(&claims.sub),
+    }
+}
+
 pub async fn caller(request: &HttpRequest, worker: &Worker) -> Result<Caller> {
     let caller = Caller::with_bearer(worker, bearer(request)).await;
-    match caller.as_ref().map(|caller| (caller.own_account(), &caller.principal)) {
-        Ok((Some(account), Principal::Token(_))) => worker.hub.limits.browsing.check(account)?,
-        Ok((Some(account), _)) => worker.hub.limits.management.check(account)?,
-        Ok((_, Principal::Operator { .. })) => {}
-        _ => limit_address(request, &worker.hub)?,
-    }
+    caller.as_ref().map_or_else(|_| limit_address(request, &worker.hub), |caller| limit(request, caller))?;
     Ok(Caller { idempotency_key: idempotency_key(request), ..caller? })
+}
+
+/// The value of the route's one placeholder.
+pub fn placeholder(request: &HttpRequest) -> String {
+    request.match_info().iter().next().map(|(_, id)| crate::catalog::route::decode(id)).unwrap_or_default()
 }
 
 pub fn idempotency_key(request: &HttpRequest) -> Option<String> {

@@ -12,7 +12,7 @@ use actix_web::web::{self, Data, ServiceConfig};
 use actix_web::{App, HttpResponse, HttpServer};
 use futures_util::TryFutureExt;
 
-use super::{api, discovery, health, mcp, proxy, wallet};
+use super::{api, console, discovery, health, mcp, oauth, proxy, wallet};
 use crate::actors::background::Background;
 use crate::actors::{Hub, Worker};
 use crate::catalog::manifest::TIMEOUT_MAX_MS;
@@ -92,7 +92,9 @@ impl Server {
                 .configure(health::routes)
                 .configure(discovery::routes)
                 .configure(wallet::routes)
+                .configure(oauth::routes)
                 .configure(api::routes)
+                .configure(console::routes)
                 .configure(more_routes.clone())
                 .default_service(web::to(async || {
                     Err::<HttpResponse, _>(Error::new(

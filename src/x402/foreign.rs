@@ -70,22 +70,25 @@ fn in_separate_headers(headers: &HeaderMap) -> Option<Value> {
 /// `x402 k=v k="v w"`, which may stand among other schemes' challenges.
 fn in_authenticate(headers: &HeaderMap) -> Option<Value> {
     headers.get_all("www-authenticate").iter().find_map(|value| {
-        let mut words = words(value.to_str().ok()?).into_iter().skip_while(|word| !word.eq_ignore_ascii_case("x402"));
-        words.next()?;
+        let words = words(value.to_str().ok()?);
+        let scheme = (0..words.len())
+            .find(|place| words[*place].eq_ignore_ascii_case("x402") && (*place == 0 || words[place - 1] == ","))?;
+        let words = words[scheme + 1..].iter().filter(|word| *word != ",");
         let pairs =
             words.map_while(|word| word.split_once('=').map(|(name, value)| (name.to_lowercase(), json!(value))));
         Some(pairs.collect::<Map<_, _>>().into())
     })
 }
 
-/// Splits at spaces and commas outside quotes, and removes the quoting.
+/// Splits at spaces and commas outside quotes, and removes the quoting. A comma is a word of its own.
 fn words(text: &str) -> Vec<String> {
     let (mut words, mut word, mut quoted, mut letters) = (Vec::new(), String::new(), false, text.chars());
     while let Some(letter) = letters.next() {
         match letter {
             '"' => quoted = !quoted,
             '\\' if quoted => word.extend(letters.next()),
-            ' ' | '\t' | ',' if !quoted => words.push(std::mem::take(&mut word)),
+            ',' if !quoted => words.extend([std::mem::take(&mut word), ",".into()]),
+            ' ' | '\t' if !quoted => words.push(std::mem::take(&mut word)),
             _ => word.push(letter),
         }
     }

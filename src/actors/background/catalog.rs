@@ -1,7 +1,6 @@
 //! Keeps this replica's catalog, fees and success rates in step with the others'.
 
 use crate::actors::Hub;
-use crate::catalog::listing::Counts;
 use crate::clock::day_number;
 use crate::database::Filter;
 use crate::database::models::{HAS_OWN_FEE, Tenant};
@@ -23,8 +22,7 @@ pub async fn refresh(hub: &Hub, seen_seq: &mut i64) -> Result<()> {
 
 pub async fn save_counts(hub: &Hub) -> Result<()> {
     for listing in hub.catalog.browse(0, usize::MAX, |listing| listing.stats.has_unsaved()) {
-        let counts: Counts = listing.stats.take_unsaved();
-        hub.books.database.add_counts(listing.id(), day_number(hub.now_ms()), counts).await?;
+        hub.save_counts(&listing).await?;
     }
     Ok(())
 }

@@ -19,10 +19,8 @@ pub async fn sweep(worker: &Worker) -> Result<()> {
         stored.into_iter().map(|stored| Ok((decode(&stored)?, stored))).collect::<Result<Vec<(Hold, Bytes)>>>()?;
     metrics.open_holds.set(holds.len() as i64);
     metrics.held_usdc.set(usdc(holds.iter().map(|(hold, _)| hold.amount).sum()));
-    metrics
-        .settlements_unknown
-        .set(holds.iter().filter(|(hold, _)| matches!(hold.stage, Stage::Settling { .. })).count() as i64);
     let now_ms = hub.now_ms();
+    metrics.settlements_unknown.set(holds.iter().filter(|(hold, _)| wallet::is_unknown(hold, now_ms)).count() as i64);
     let due = holds.into_iter().filter(|(hold, _)| hold.expires_at_ms <= now_ms && !hub.calls.is_closed());
     futures_util::stream::iter(due)
         .for_each_concurrent(AT_ONCE, async |(hold, stored)| {

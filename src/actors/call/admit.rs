@@ -115,8 +115,8 @@ impl<'a> Applicant<'a, '_> {
                 Err(Refusal::NoPass) => return Ok(self.unpaid(&quote, quote.payment_required(hub))),
                 Err(Refusal::Claimed(index, found)) => match Box::pin(self.follow(index, found, &quote)).await? {
                     Earlier::Free(record) => self.claims[index].1 = record,
-                    Earlier::Done(entry) => {
-                        return Box::pin(repeat::answer(hub, *entry)).await.map(Admission::Answered);
+                    Earlier::Done(entry, reply) => {
+                        return Box::pin(repeat::answer(hub, *entry, reply)).await.map(Admission::Answered);
                     }
                     Earlier::Failed(error) => return Ok(Admission::Answered(error.into())),
                     Earlier::Pending(hold, stored) => {
@@ -211,7 +211,7 @@ impl<'a> Applicant<'a, '_> {
         let (hub, claim) = (&*self.desk.hub, &self.claims[0].0);
         let Ok(found) = hub.books.store.get(claim.store_key()).await else { return Err(refusal) };
         match repeat::follow(hub, claim, found, crate::catalog::manifest::TIMEOUT_DEFAULT_MS).await? {
-            Earlier::Done(entry) => repeat::answer(hub, *entry).await,
+            Earlier::Done(entry, reply) => repeat::answer(hub, *entry, reply).await,
             Earlier::Failed(error) => Err(error),
             _ => Ok(self.with_challenge(refusal)),
         }

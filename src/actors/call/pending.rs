@@ -69,7 +69,7 @@ pub(super) async fn keep_waiting(sale: Box<Sale<'_>>, job: Job) -> Result<Answer
         let _ = sale.change(crate::ledger::Batch::of(keep)).await;
     }
     let retry_contract = format!(
-        "Wait {} ms, then make the same call again with the idempotency key \"{key}\". The price stays held, and is charged once, \
+        "Wait {} ms, then make the same call again with `idempotencyKey` (over HTTP, the header Idempotency-Key) set to \"{key}\". The price stays held, and is charged once, \
          when the result arrives.",
         job.retry_after_ms
     );

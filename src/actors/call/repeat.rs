@@ -8,6 +8,7 @@ use super::types::{Answer, Failed, Served};
 use crate::actors::Hub;
 use crate::actors::session::unconfirmed;
 use crate::error::{Code, Error, Result};
+use crate::ids::Id;
 use crate::ledger::claim::{self, Claim, ClaimRecord, ClaimState};
 use crate::ledger::hold::Stage;
 use crate::ledger::{Entry, Hold, decode, keys};
@@ -24,7 +25,8 @@ const AWAIT_CHAIN: Duration = Duration::from_secs(8);
 pub enum Earlier {
     /// The key may be taken, replacing this record.
     Free(Option<Bytes>),
-    Done(Box<Entry>),
+    /// With its reply, if that is still kept.
+    Done(Box<Entry>, Option<Box<Reply>>),
     /// The call that this one waited for failed.
     Failed(Error),
     /// A job that may be asked about again, and its hold as stored.
@@ -41,7 +43,7 @@ pub async fn follow(hub: &Hub, claim: &Claim, mut found: Option<Bytes>, timeout_
         let id = match record.state {
             ClaimState::Failed(id, error) if awaited.as_ref() == Some(&id) => return Ok(Earlier::Failed(error)),
             ClaimState::Failed(..) => return Ok(Earlier::Free(found)),
-            ClaimState::Done(entry) if record.request == claim.request => return Ok(Earlier::Done(entry)),
+            ClaimState::Done(id) if record.request == claim.request => return outcome(hub, &id, found).await,
             ClaimState::Done(_) => return Err(claim::conflict()),
             ClaimState::Open(id) => id,
         };
@@ -79,9 +81,20 @@ pub async fn follow(hub: &Hub, claim: &Claim, mut found: Option<Bytes>, timeout_
     }
 }
 
-pub async fn answer(hub: &Hub, entry: Entry) -> Result<Answer> {
-    let stored = hub.books.store.get(keys::reply(&entry.id)).await.map_err(|_| unconfirmed(&entry.id))?;
-    let Some(reply) = stored.and_then(|stored| Reply::from_stored(&stored)) else {
+async fn outcome(hub: &Hub, id: &Id, record: Option<Bytes>) -> Result<Earlier> {
+    let kept = hub.books.store.get(keys::reply(id)).await.map_err(|_| unconfirmed(id))?.unwrap_or_default();
+    let (entry, reply) = claim::unpack_reply(&kept);
+    let entry = match entry {
+        [] => hub.books.entry(id).await.map_err(|_| unconfirmed(id))?,
+        entry => hub.books.store.confirm().await.map_err(|_| unconfirmed(id)).and_then(|()| decode(entry))?,
+    };
+    // With no entry, a rollback took the charge, and the key is free again.
+    Ok(entry
+        .map_or(Earlier::Free(record), |entry| Earlier::Done(Box::new(entry), Reply::from_stored(reply).map(Box::new))))
+}
+
+pub async fn answer(hub: &Hub, entry: Entry, reply: Option<Box<Reply>>) -> Result<Answer> {
+    let Some(reply) = reply.map(|reply| *reply) else {
         let message = "This call was charged once, and its reply is no longer kept. Nothing more was charged. Use a new key to buy it again.";
         let error = Error::new(Code::ReplyExpired, message).with("chargeId", &entry.id);
         return Ok(Answer::Failed(Box::new(Failed { entry: Some(entry), ..error.into() })));

@@ -105,7 +105,7 @@ async fn deposit(desk: &Desk, sent: &Value, terms: &Terms, resource: &Resource, 
         match repeat::follow(hub, claim, found, TIMEOUT_DEFAULT_MS).await? {
             Earlier::Free(record) => order.claims[index].1 = record,
             // Only the payer knows the key that the first request carried.
-            Earlier::Done(entry) => {
+            Earlier::Done(entry, _) => {
                 return Ok(ToppedUp::Paid {
                     is_payer: claims.get(1).is_some_and(|key| entry.claims.contains(key)),
                     entry,

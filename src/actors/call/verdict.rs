@@ -104,10 +104,14 @@ fn of_http(HttpAnswer { status, headers, body }: HttpAnswer, quote: &Quote) -> R
     if status.is_success() {
         return Ok(Reply::Http(reply));
     }
+    let challenge = (status == StatusCode::PAYMENT_REQUIRED).then(|| foreign::in_http(&headers, &reply.body)).flatten();
     let advice = match status.as_u16() {
         300..=399 => "The hub follows no redirects; the provider must correct its URL.",
         401 => "The provider refused its own credential; it must update its manifest.",
-        402 => "It asks for a payment of its own, which the hub does not make; see `x402Challenge`.",
+        402 if challenge.is_some() => {
+            "It asks for a payment of its own, which the hub does not make; see `x402Challenge`."
+        }
+        402 => "It asks for a payment of its own, which the hub does not make.",
         429 | 500.. => "Try again later, or choose another service.",
         _ => "Read `response`, correct the arguments and call again.",
     };
@@ -117,7 +121,9 @@ fn of_http(HttpAnswer { status, headers, body }: HttpAnswer, quote: &Quote) -> R
     if let Some(wait_ms) = retry_after_ms(&headers) {
         error = error.retry_after_ms(wait_ms as i64);
     }
-    let challenge = (status == StatusCode::PAYMENT_REQUIRED).then(|| foreign::in_http(&headers, &reply.body)).flatten();
+    if matches!(status.as_u16(), 429 | 500..) {
+        error = error.transient();
+    }
     let x402_challenge =
         challenge.and_then(|challenge| serde_json::from_slice(&redactor.bytes(json_bytes(&challenge).into())).ok());
     Err(Box::new(Failed { error, reply: Some(Reply::Http(reply)), x402_challenge, entry: None }))

@@ -14,7 +14,7 @@ use crate::clock::{MINUTE_MS, SECOND_MS};
 use crate::database::models::Tenant;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, Id};
-use crate::ledger::claim::OUTCOME_KEPT_MS;
+use crate::ledger::claim::{OUTCOME_KEPT_MS, pack_reply, unpack_reply};
 use crate::ledger::entry::OnChain;
 use crate::ledger::hold::{MARGIN_MS, REPLY_KEPT_MS, Stage};
 use crate::ledger::{Batch, Entry, Event, Hold, Op, Outcome, decode, keys};
@@ -125,7 +125,9 @@ pub(super) async fn settle(
     let stage = Stage::Settling { entry: Box::new(entry), settlement: request.clone() };
     let hold = Hold { stage, expires_at_ms: now_ms + 2 * LEASE_MS, ..running.clone() };
     let mut intent = running.advance(running.is_open(), &hold, now_ms);
-    intent.ops.extend(reply.map(|reply| Op::Put(keys::reply(&hold.id), reply, now_ms + OUTCOME_KEPT_MS)));
+    intent.ops.extend(
+        reply.map(|reply| Op::Put(keys::reply(&hold.id), pack_reply(None::<&Entry>, &reply), now_ms + OUTCOME_KEPT_MS)),
+    );
     // If the intent may have been written, a later reconciliation may still settle it.
     if !change(desk, &hold, intent).await.map_err(|_| unconfirmed(&hold.id))? {
         return Err(Error::uncharged(
@@ -146,6 +148,11 @@ pub(super) async fn settle(
     };
     drop_unpaid(desk, &hold, &refusal).await.map_err(|_| unconfirmed(&hold.id))?;
     Err(refusal)
+}
+
+/// Whether the first attempt to settle has ended without an answer. That attempt has twice the lease of later ones.
+pub fn is_unknown(hold: &Hold, now_ms: i64) -> bool {
+    matches!(&hold.stage, Stage::Settling { entry, .. } if hold.expires_at_ms <= now_ms + LEASE_MS || entry.at_ms + LEASE_MS < now_ms)
 }
 
 async fn drop_unpaid(desk: &Desk, hold: &Hold, cause: &Error) -> Result<()> {
@@ -175,7 +182,7 @@ async fn record(desk: &Desk, hold: Hold, transaction: String) -> Result<Entry> {
     // The money has moved, so a hold that cannot be captured now is captured by a later reconciliation.
     let entry =
         ask(&desk.session(&account), Capture { hold, entry, reply: None }).await?.map_err(|_| unconfirmed(&id))?;
-    if let Some(reply) = stored {
+    if let Some(reply) = stored.map(|kept| pack_reply(Some(&entry), unpack_reply(&kept).1)) {
         let _ = desk.writer.apply(Batch::of([Op::Put(keys::reply(&id), reply, entry.at_ms + 4 * REPLY_KEPT_MS)])).await;
     }
     let _ = register(hub, account, payer).await;

@@ -76,7 +76,7 @@ impl Options {
 
 /// `location` is where the description was fetched from, against which a relative server URL is resolved.
 pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> Result<Imported> {
-    let root: Value = document::parse(document::text(bytes)?)?;
+    let document::Tree(root) = document::parse(document::text(bytes)?)?;
     let description = Description::new(&root)?;
     let (operations, mut skipped) = description.operations();
     let names = names::for_tools(operations.iter().map(|operation| (operation.preferred_name(), operation.label())));
@@ -111,7 +111,9 @@ pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> 
     check_something_to_sell(&tools, &skipped)?;
     let url = options.url.clone().or(declared_url).or_else(|| tools.iter().find_map(|tool| tool.url.clone()));
     let url = url.ok_or_else(|| {
-        Error::invalid("The description names no absolute server URL. Say where the API is with `--url`.")
+        Error::invalid(
+            "The description names no absolute server URL. Say where the API is with `url` (in the CLI, `--url`).",
+        )
     })?;
     tools.iter_mut().for_each(|tool| drop(tool.url.take_if(|own| *own == url)));
     let manifest = Manifest {

@@ -231,10 +231,10 @@ fn allow_null(schema: &mut Fields) {
     if let Some(only) = schema.shift_remove("const") {
         schema.insert("enum".into(), json!([only]));
     }
-    for (keyword, null) in [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({ "type": "null" }))] {
+    for (keyword, nothing) in [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({ "type": "null" }))] {
         match schema.get_mut(keyword) {
-            Some(Value::Array(choices)) => choices.extend((!choices.contains(&null)).then_some(null)),
-            Some(one) if *one != null => *one = json!([one, null]),
+            Some(Value::Array(choices)) => choices.extend((!choices.contains(&nothing)).then_some(nothing)),
+            Some(one) if *one != nothing => *one = json!([one, nothing]),
             _ => {}
         }
     }

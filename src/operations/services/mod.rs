@@ -8,16 +8,18 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::test_call::{TestCall, TestResult, test};
+pub use self::test_call::{TestCall, TestResult, test, test_manifest};
 use super::{Caller, off_thread, short_text};
 use crate::auth::Permission;
 use crate::catalog::revision::{PriceChange, ServiceState, Version};
 use crate::catalog::{Listing, Manifest, Revision, diff};
-use crate::clock::{SECOND_MS, rfc3339};
+use crate::clock::{DAY_MS, SECOND_MS, date, day_number, rfc3339};
 use crate::config::Signup;
 use crate::database::Page;
+use crate::database::reports::{Grouping, Scope};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, ServiceId};
+use crate::money::Amount;
 
 pub const SERVICES_MAX: usize = 2000;
 /// Over all of one account's services.
@@ -132,8 +134,10 @@ pub async fn publish(caller: &Caller, name: &str, text: Bytes) -> Result<Publish
 /// `manifest` has been checked. What the operator publishes for an account needs no review.
 pub async fn publish_for(caller: &Caller, account: &Account, manifest: Manifest) -> Result<Published> {
     let (hub, id) = (caller.worker.hub.clone(), ServiceId::new(account, &manifest.name));
-    if let Some((url, cause)) =
-        manifest.urls().find_map(|url| hub.guard.check_obvious(&url).err().map(|cause| (url, cause)))
+    if let Some((url, cause)) = manifest
+        .urls()
+        .filter(|url| url.as_str().trim_end_matches('/') != hub.url())
+        .find_map(|url| hub.guard.check_obvious(&url).err().map(|cause| (url, cause)))
     {
         return Err(Error::invalid(format!("`url`: the hub will not call {}: {cause}.", url.authority())));
     }
@@ -198,6 +202,58 @@ fn detail(caller: &Caller, listing: &Listing) -> ServiceDetail {
 
 pub async fn get(caller: &Caller, name: &str) -> Result<ServiceDetail> {
     Ok(detail(caller, &*existing(caller, Permission::Read, name).await?))
+}
+
+/// One day of a service.
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceDay {
+    pub day: String,
+    pub earnings: Amount,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub latency_ms: Option<u64>,
+}
+
+/// The last thirty days, oldest first.
+pub async fn days(caller: &Caller, name: &str) -> Result<Page<ServiceDay>> {
+    let (listing, first_day) =
+        (existing(caller, Permission::Read, name).await?, day_number(caller.hub().now_ms()) - 29);
+    let mut days: Vec<_> = (first_day..first_day + 30)
+        .map(|day| ServiceDay { day: date(day * DAY_MS), ..ServiceDay::default() })
+        .collect();
+    let place = |day: &str| {
+        day.parse::<i64>().ok().and_then(|day| usize::try_from(day - first_day).ok()).filter(|place| *place < 30)
+    };
+    caller.hub().save_counts(&listing).await?;
+    for (place, counts) in caller
+        .database()
+        .counts(first_day, Some(listing.id()))
+        .await?
+        .into_iter()
+        .filter_map(|(day, counts)| Some((place(&day)?, counts)))
+    {
+        (days[place].succeeded, days[place].failed, days[place].latency_ms) =
+            (counts.succeeded, counts.failed, counts.mean_latency_ms());
+    }
+    caller.hub().books.flush().await?;
+    let sold = Scope {
+        provider: Some(listing.provider.to_string()),
+        service: Some(listing.id().to_string()),
+        only_charges: true,
+        from_ms: first_day * DAY_MS,
+        ..Scope::default()
+    };
+    for (place, total) in caller
+        .database()
+        .totals(&sold, Grouping::Day)
+        .await?
+        .into_iter()
+        .filter_map(|total| Some((place(&total.group)?, total)))
+    {
+        days[place].earnings += total.amount - total.fee - total.cost;
+    }
+    Ok(Page::whole(days))
 }
 
 async fn edit(

@@ -12,9 +12,11 @@ use crate::actors::call::Rehearsal;
 use crate::auth::Permission;
 use crate::catalog::credential::{Credential, REDACTED};
 use crate::catalog::request::Target;
+use crate::catalog::revision::Version;
 use crate::catalog::schema::shortened;
-use crate::catalog::{Listing, Revision};
+use crate::catalog::{Listing, Manifest, Revision};
 use crate::error::Result;
+use crate::ids::ServiceId;
 use crate::money::Amount;
 use crate::operations::Caller;
 use crate::upstream::Reply;
@@ -52,11 +54,27 @@ pub struct Sent {
 
 /// Tests the latest version, even while it is paused or in review.
 pub async fn test(caller: &Caller, name: &str, test: TestCall) -> Result<TestResult> {
-    let (hub, account) = (caller.hub(), caller.account(Permission::Build)?);
-    let mut listing = existing(caller, Permission::Build, name).await?;
-    if let Some(version) = listing.revision.proposed.clone() {
-        listing = Arc::new(Listing::new(Revision { version, ..listing.revision.clone() }, &hub.vault)?);
+    caller.account(Permission::Build)?;
+    let listing = existing(caller, Permission::Build, name).await?;
+    match listing.revision.proposed.clone() {
+        Some(version) => try_version(caller, Revision { version, ..listing.revision.clone() }, test).await,
+        None => try_listing(caller, listing, test).await,
     }
+}
+
+/// Tests a checked manifest that is not published yet.
+pub async fn test_manifest(caller: &Caller, manifest: Manifest, test: TestCall) -> Result<TestResult> {
+    let service = ServiceId::new(caller.account(Permission::Build)?, &manifest.name);
+    let version = Version::sealed(manifest, None, &service, &caller.hub().vault)?;
+    try_version(caller, Revision { service, version, ..Revision::default() }, test).await
+}
+
+async fn try_version(caller: &Caller, revision: Revision, test: TestCall) -> Result<TestResult> {
+    try_listing(caller, Arc::new(Listing::new(revision, &caller.hub().vault)?), test).await
+}
+
+async fn try_listing(caller: &Caller, listing: Arc<Listing>, test: TestCall) -> Result<TestResult> {
+    let (hub, account) = (caller.hub(), &listing.provider);
     let target = Target::Tool { name: test.tool, arguments: test.arguments.into(), meta: Map::new() };
     let Rehearsal { sent, outcome, latency_ms } = caller.worker.rehearse(listing.clone(), target).await?;
     let text = |bytes: &[u8]| shortened(&String::from_utf8_lossy(bytes), SHOWN_MAX_CHARS);

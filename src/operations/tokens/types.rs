@@ -114,20 +114,26 @@ impl NewToken {
             }
             token.expires_at_ms = token.created_at_ms + i64::from(seconds) * SECOND_MS;
         }
-        let change = TokenChange {
-            name: self.name,
-            limit: Some(self.limit),
-            per_call: self.per_call,
-            per_day: Some(self.per_day),
-            per_month: Some(self.per_month),
-            rate_per_minute: Some(self.rate_per_minute),
-            services: Some(self.services),
-            delegate: self.delegate,
-            auto_pay: self.auto_pay,
-            labels: self.labels,
-            brake: Some(self.brake),
-        };
-        change.apply(token)
+        TokenChange::from(self).apply(token)
+    }
+}
+
+/// Sets every limit, and so removes those that are left out.
+impl From<NewToken> for TokenChange {
+    fn from(new: NewToken) -> Self {
+        Self {
+            name: new.name,
+            limit: Some(new.limit),
+            per_call: new.per_call,
+            per_day: Some(new.per_day),
+            per_month: Some(new.per_month),
+            rate_per_minute: Some(new.rate_per_minute),
+            services: Some(new.services),
+            delegate: new.delegate,
+            auto_pay: new.auto_pay,
+            labels: new.labels,
+            brake: Some(new.brake),
+        }
     }
 }
 

@@ -110,7 +110,11 @@ for index = 1, #batches do
   end
 end
 
--- Nothing above wrote, so a failure there left no trace. The journal goes first: only it can refuse a write.
+-- Nothing above wrote, so a failure there left no trace. Below, only an ACL or the journal could refuse a write.
+local may = redis.acl_check_cmd
+if not (may('HSET', KEYS[1], '', '') and may('HDEL', KEYS[1], '') and may('SET', KEYS[4], '') and may('DEL', KEYS[4])) then
+  return redis.error_reply('NOPERM the user needs HSET, HDEL, SET and DEL')
+end
 if line_count > 0 then
   values[2] = format('%d', seq + line_count)
   call('XADD', KEYS[3], values[2] .. '-0', 'lines', table.concat(lines, '\n', 1, line_count))

@@ -2,7 +2,13 @@
 -- Changes that must not cross an epoch. KEYS: state, holds, journal, staged state, staged holds. ARGV: step, epoch, seq.
 local step, epoch = ARGV[1], tonumber(ARGV[2])
 local current = tonumber(redis.call('HGET', KEYS[1], '#epoch') or 0)
-if step == 'trim' and current == epoch then
+if step == 'probe' then
+  for _, command in ipairs({ { 'HSET', '', '' }, { 'HDEL', '' }, { 'SET', '' }, { 'DEL' }, { 'XADD', '*', '', '' } }) do
+    if not redis.acl_check_cmd(command[1], KEYS[1], unpack(command, 2)) then
+      return redis.error_reply('NOPERM the user needs ' .. command[1])
+    end
+  end
+elseif step == 'trim' and current == epoch then
   if tonumber(redis.call('HGET', KEYS[1], '#archived')) < tonumber(ARGV[3]) then
     redis.call('XTRIM', KEYS[3], 'MINID', ARGV[3])
     redis.call('HSET', KEYS[1], '#archived', ARGV[3])

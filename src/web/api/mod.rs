@@ -58,7 +58,7 @@ async fn handle(
         _ => {}
     }
     let sent = Sent {
-        id: request.match_info().iter().next().map(|(_, id)| crate::catalog::route::decode(id)).unwrap_or_default(),
+        id: request::placeholder(&request),
         query: request.query_string().into(),
         body: request::body(&request, payload, route.body_max_bytes).await?,
     };

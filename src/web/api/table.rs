@@ -91,6 +91,8 @@ fn for_providers() -> Vec<Route> {
         route("GET /v1/services/{name}", "Any role, operator: a service and its manifest").by_id(services::get),
         Route { input: Some(schema_of::<Manifest>), ..publish }
             .answers(async |caller, sent| services::publish(caller, &sent.id, sent.body).await),
+        route("GET /v1/services/{name}/days", "Any role, operator: thirty days of earnings, failures and latency")
+            .by_id(services::days),
         route("DELETE /v1/services/{name}", "Owner, developer, operator: delete a service").by_id(services::delete),
         route("POST /v1/services/{name}/pause", "Owner, developer, operator: pause")
             .by_id(async |caller, name| services::pause(caller, name, true).await),

@@ -1,0 +1,244 @@
+//! OAuth 2.1 for hosts that connect with only a URL. Consent makes one pay token; each access token is a short-lived
+//! JWT for that same token, so refreshing never refills it.
+
+pub mod clients;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+use self::clients::Client;
+use super::Caller;
+use super::tokens::{self, NewToken};
+use crate::actors::Hub;
+use crate::auth::{Permission, same_secret};
+use crate::clock::{MINUTE_MS, SECOND_MS};
+use crate::database::models::OAuthGrant;
+use crate::digest::Digest;
+use crate::error::{Code, Error, Result};
+use crate::ids::Id;
+use crate::ledger::token::{TokenState, check_live};
+
+const CODE_VALID_MS: i64 = 5 * MINUTE_MS;
+/// A refresh token that comes again this soon is refused as a race, and not taken for theft.
+const RACE_MS: i64 = 10 * SECOND_MS;
+
+#[derive(Debug)]
+pub enum OAuthError {
+    /// One of OAuth's own codes, and its description.
+    Refused(&'static str, &'static str),
+    Failed(Error),
+}
+
+impl OAuthError {
+    fn new(code: &'static str, description: &'static str) -> Self {
+        Self::Refused(code, description)
+    }
+}
+
+impl From<Error> for OAuthError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct AuthorizeQuery {
+    client_id: String,
+    redirect_uri: Option<String>,
+    response_type: Option<String>,
+    code_challenge: Option<String>,
+    code_challenge_method: Option<String>,
+    resource: Option<String>,
+    state: Option<String>,
+}
+
+/// A request whose client and redirect URI are known to belong together.
+pub struct Authorization {
+    pub client: Client,
+    pub redirect: Url,
+    redirect_uri: String,
+    query: AuthorizeQuery,
+}
+
+/// Any of the hub's MCP endpoints, or the hub itself.
+pub fn is_own_resource(hub: &Hub, resource: &str) -> bool {
+    let path = resource.strip_prefix(hub.url()).map(|path| path.trim_end_matches('/'));
+    path.is_some_and(|path| {
+        matches!(path, "" | "/mcp" | "/mcp/login") || path.starts_with("/mcp/services/") && !path.contains(['#', '?'])
+    })
+}
+
+impl Authorization {
+    /// An error here is shown to the person, and never sent to the redirect URI.
+    pub async fn new(caller: &Caller, query: AuthorizeQuery) -> Result<Self> {
+        caller.account(Permission::Build)?;
+        let client = clients::find(&caller.worker, &query.client_id).await?;
+        let unknown = || {
+            Error::invalid(
+                "The application asked to return to an address that it did not register, so nothing was sent there.",
+            )
+        };
+        let redirect_uri = client.redirect(query.redirect_uri.as_deref()).ok_or_else(unknown)?;
+        Ok(Self { client, redirect: redirect_uri.parse().map_err(|_| unknown())?, redirect_uri, query })
+    }
+
+    fn returning(&self, hub: &Hub, pairs: &[(&str, &str)]) -> String {
+        let mut url = self.redirect.clone();
+        url.query_pairs_mut()
+            .extend_pairs(pairs)
+            .extend_pairs(self.query.state.iter().map(|state| ("state", state)))
+            .append_pair("iss", hub.url());
+        url.into()
+    }
+
+    /// Where to send the browser back to, if the request is not one that can be granted.
+    pub fn fault(&self, hub: &Hub) -> Option<String> {
+        let query = &self.query;
+        let has_pkce = query.code_challenge_method.as_deref() == Some("S256")
+            && query.code_challenge.as_ref().is_some_and(|challenge| challenge.len() == 43);
+        let (error, description) = match () {
+            () if query.response_type.as_deref() != Some("code") => {
+                ("unsupported_response_type", "only the code flow is offered")
+            }
+            () if !has_pkce => ("invalid_request", "PKCE with S256 is required"),
+            () if query.resource.as_ref().is_some_and(|resource| !is_own_resource(hub, resource)) => {
+                ("invalid_target", "the resource is not this hub")
+            }
+            () => return None,
+        };
+        Some(self.returning(hub, &[("error", error), ("error_description", description)]))
+    }
+
+    pub fn deny(&self, hub: &Hub) -> String {
+        self.returning(hub, &[("error", "access_denied")])
+    }
+
+    /// Makes the pay token, and gives the URL that carries its authorization code.
+    pub async fn grant(&self, caller: &Caller, limits: NewToken) -> Result<String> {
+        let hub = caller.hub();
+        if let Some(refusal) = self.fault(hub) {
+            return Ok(refusal);
+        }
+        let token = tokens::mint(
+            caller,
+            caller.account(Permission::Build)?,
+            &[],
+            NewToken { name: Some(self.client.name.clone()), ..limits },
+        )
+        .await?;
+        let grant = OAuthGrant {
+            id: Id::new("grt", hub.now_ms()),
+            account: token.account,
+            created_at_ms: hub.now_ms(),
+            client_id: self.query.client_id.clone(),
+            token: token.id,
+            redirect_uri: self.redirect_uri.clone(),
+            code_challenge: self.query.code_challenge.clone().unwrap_or_default(),
+            expires_at_ms: token.expires_at_ms,
+            ..OAuthGrant::default()
+        };
+        caller.database().insert(&grant).await?;
+        clients::keep_until(hub, &grant.client_id, grant.expires_at_ms).await?;
+        Ok(self.returning(hub, &[("code", &ticket(hub, &grant.id, 0))]))
+    }
+}
+
+/// An authorization code is generation zero of its grant, and each refresh token is the next.
+fn ticket(hub: &Hub, grant: &str, generation: u64) -> String {
+    format!("{grant}-{generation}-{}", hub.vault.derive(&["oauth", grant, &generation.to_string()]).hex())
+}
+
+#[derive(Deserialize)]
+pub struct TokenRequest {
+    grant_type: String,
+    client_id: Option<String>,
+    code: Option<String>,
+    code_verifier: Option<String>,
+    redirect_uri: Option<String>,
+    refresh_token: Option<String>,
+    resource: Option<String>,
+}
+
+async fn grant_of(hub: &Hub, sent: &str) -> Result<Option<(OAuthGrant, u64)>> {
+    let mut parts = sent.split('-');
+    let (id, generation) =
+        (parts.next().unwrap_or_default(), parts.next().and_then(|generation| generation.parse().ok()).unwrap_or(0));
+    if !same_secret(sent, &ticket(hub, id, generation)) {
+        return Ok(None);
+    }
+    Ok(hub.books.database.get(id).await?.map(|grant| (grant, generation)))
+}
+
+pub async fn exchange(hub: &Hub, request: TokenRequest) -> Result<Value, OAuthError> {
+    let invalid = |description| OAuthError::new("invalid_grant", description);
+    let (sent, is_code) = match request.grant_type.as_str() {
+        "authorization_code" => (&request.code, true),
+        "refresh_token" => (&request.refresh_token, false),
+        _ => return Err(OAuthError::new("unsupported_grant_type", "use authorization_code or refresh_token")),
+    };
+    if request.resource.as_ref().is_some_and(|resource| !is_own_resource(hub, resource)) {
+        return Err(OAuthError::new("invalid_target", "the resource is not this hub"));
+    }
+    let found = grant_of(hub, sent.as_deref().unwrap_or_default()).await?;
+    let is_clients = |(grant, generation): &(OAuthGrant, u64)| {
+        request.client_id.as_ref() == Some(&grant.client_id) && is_code == (*generation == 0)
+    };
+    let ((grant, generation), now_ms) =
+        (found.filter(is_clients).ok_or(invalid("it is unknown, or belongs to another client"))?, hub.now_ms());
+    if is_code {
+        let challenge =
+            BASE64_URL_SAFE_NO_PAD.encode(Digest::of(request.code_verifier.unwrap_or_default().as_bytes()).0);
+        if !same_secret(&challenge, &grant.code_challenge)
+            || request.redirect_uri.is_some_and(|uri| uri != grant.redirect_uri)
+        {
+            return Err(invalid("the code_verifier or the redirect_uri is not the one that the code was issued for"));
+        }
+        if now_ms > grant.created_at_ms + CODE_VALID_MS {
+            return Err(invalid("the code has expired"));
+        }
+    }
+    let lineage = hub.books.lineage(&grant.account, &grant.token).await?;
+    let may_go_on = |lineage: &crate::actors::books::Lineage| {
+        check_live(&lineage.ancestry, now_ms).err().is_none_or(|stop| stop.code == Code::TokenPaused)
+    };
+    let token = &lineage.filter(may_go_on).ok_or(invalid("its pay token is revoked or has expired"))?.ancestry[0];
+    let rotate = |grant: &mut OAuthGrant| {
+        let is_current = grant.generation == generation;
+        (grant.generation, grant.rotated_at_ms) = (generation + 1, now_ms);
+        is_current
+    };
+    if hub.books.database.update(&grant.id, rotate).await?.is_none() {
+        if grant.generation > generation + 1
+            || grant.generation > generation && (is_code || now_ms > grant.rotated_at_ms + RACE_MS)
+        {
+            revoke_grant(hub, &grant).await?;
+        }
+        return Err(invalid("it was used before"));
+    }
+    let expires_at_ms =
+        token.expires_at_ms.min(now_ms + i64::from(hub.settings.oauth_access_seconds.get()) * SECOND_MS);
+    Ok(json!({
+        "access_token": hub.issue_jwt(token, expires_at_ms),
+        "token_type": "Bearer",
+        "expires_in": (expires_at_ms - now_ms) / 1000,
+        "refresh_token": ticket(hub, &grant.id, generation + 1),
+    }))
+}
+
+async fn revoke_grant(hub: &Hub, grant: &OAuthGrant) -> Result<()> {
+    let revoked = hub.books.change_token(&grant.token, |token| {
+        token.state = TokenState::Revoked;
+        Ok(())
+    });
+    revoked.await.map(drop)
+}
+
+/// A client gives up a refresh token, and with it the pay token. An unknown one is no error.
+pub async fn revoke(hub: &Hub, refresh_token: &str) -> Result<()> {
+    match grant_of(hub, refresh_token).await? {
+        Some((grant, 1..)) => revoke_grant(hub, &grant).await,
+        _ => Ok(()),
+    }
+}

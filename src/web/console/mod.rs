@@ -1,0 +1,112 @@
+//! The console: pages rendered on the server, over the same operations as REST. A page is a list of blocks, and the
+//! templates escape all of its text.
+
+mod blocks;
+mod chart;
+mod form;
+mod navigation;
+mod pages;
+mod posting;
+mod visit;
+
+use actix_web::web::{self, Data, Payload, ServiceConfig};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use askama::Template;
+
+use self::blocks::{Block, Screen};
+use self::pages::Page;
+use self::posting::Done;
+use self::visit::Visit;
+use super::response::inert;
+use crate::actors::Worker;
+use crate::catalog::style::escape;
+use crate::error::{Code, Error, Result};
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/assets/console.css", "text/css", include_str!("assets/console.css")),
+    ("/assets/console.js", "text/javascript", include_str!("assets/console.js")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+];
+
+pub fn routes(config: &mut ServiceConfig) {
+    for (path, page) in pages::ALL {
+        config.route(path, web::route().to(move |request, payload, worker| handle(page, request, payload, worker)));
+    }
+    config
+        .route("/statements/{file}", web::get().to(pages::download))
+        .route("/sandbox/{cookie}", web::get().to(pages::enter_sandbox));
+    for (path, media_type, text) in ASSETS {
+        let asset = move || {
+            HttpResponse::Ok().content_type(media_type).insert_header(("cache-control", "max-age=300")).body(text)
+        };
+        config.route(path, web::get().to(move || std::future::ready(asset())));
+    }
+}
+
+async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
+    let mut visit = Visit::read(&request, &worker).await?;
+    let mut failure = None;
+    if request.method() == "POST" {
+        match posting::submit(page, &mut visit, &request, payload).await {
+            Ok(done) => return Ok(redirect(&visit, &done)),
+            Err(error) => failure = Some(error),
+        }
+    }
+    let (mut screen, mut status) = match page.show(&visit).await {
+        Ok(Screen { leave_for: Some(url), .. }) => return Ok(redirect(&visit, &Done::to(url))),
+        Ok(screen) => (screen, 200),
+        Err(error) if error.code == Code::Unauthorized => {
+            return Ok(redirect(&visit, &Done::to(format!("/sign-in?next={}", escape(&visit.url)))));
+        }
+        Err(error) => (problem(&error), error.code.http_status()),
+    };
+    if let Some(error) = failure {
+        status = if error.code == Code::Unauthorized { 403 } else { error.code.http_status() };
+        screen.show_failure(&visit.form, &error);
+    }
+    screen.blocks.splice(0..0, posting::outcome(&visit).await);
+    render(&visit, &screen, status)
+}
+
+fn problem(error: &Error) -> Screen {
+    let title = match error.code.http_status() {
+        403 => "Not allowed",
+        404 => "Not found",
+        _ => "That did not work",
+    };
+    Screen::new(title, "", [Block::problem(&error.message), Block::link("/", "Back to the catalog")])
+}
+
+fn head(visit: &Visit, status: u16, login: Option<&str>) -> HttpResponseBuilder {
+    let mut response = inert(status);
+    for cookie in visit.cookies(login) {
+        response.append_header(("set-cookie", cookie));
+    }
+    // Links hold one-time secrets, which must not reach other sites.
+    response.insert_header(("referrer-policy", "same-origin"));
+    response
+}
+
+fn redirect(visit: &Visit, done: &Done) -> HttpResponse {
+    head(visit, 303, done.login.as_deref()).insert_header(("location", done.location.as_str())).finish()
+}
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Document<'a> {
+    screen: &'a Screen,
+    visit: &'a Visit,
+    navigation: navigation::Navigation,
+}
+
+fn render(visit: &Visit, screen: &Screen, status: u16) -> Result<HttpResponse> {
+    let html = Document { screen, visit, navigation: navigation::of(visit) }.render().map_err(Error::internal)?;
+    let policy = format!(
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action 'self'{}",
+        screen.forms_lead_to_scheme.as_ref().map(|scheme| format!(" {scheme}:")).unwrap_or_default()
+    );
+    Ok(head(visit, status, None)
+        .insert_header(("content-security-policy", policy))
+        .content_type("text/html; charset=utf-8")
+        .body(html))
+}

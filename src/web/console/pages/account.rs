@@ -1,0 +1,154 @@
+//! A buyer's overview, and the calls that wait for approval.
+
+use super::unknown_action;
+use crate::auth::Permission;
+use crate::clock::{DAY_MS, date, day_number};
+use crate::error::Result;
+use crate::money::Amount;
+use crate::operations::cards::{self, NewCheckout};
+use crate::operations::statements::{self, Group, GroupBy, Party, Statement, StatementQuery};
+use crate::operations::{accounts, approvals};
+use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::chart::Chart;
+use crate::web::console::form::{Button, Field, Form};
+use crate::web::console::posting::Done;
+use crate::web::console::visit::Visit;
+
+const DAYS_SHOWN: i64 = 30;
+
+fn days(visit: &Visit) -> impl Iterator<Item = String> {
+    let today = day_number(visit.hub().now_ms());
+    (today + 1 - DAYS_SHOWN..=today).map(|day| date(day * DAY_MS))
+}
+
+pub async fn recent(visit: &Visit, party: Party, group_by: GroupBy) -> Result<Statement> {
+    statements::statement(
+        &visit.caller,
+        StatementQuery {
+            party: Some(party),
+            from: days(visit).next(),
+            group_by: Some(group_by),
+            ..StatementQuery::default()
+        },
+    )
+    .await
+}
+
+pub fn point(label: String, amount: Amount) -> (String, i64, String) {
+    (label, amount.micros(), format!("{} USDC", money(amount)))
+}
+
+pub fn by_day(visit: &Visit, title: &'static str, statement: &Statement, figure: fn(&Group) -> Amount) -> Chart {
+    let on = |day: &str| statement.groups.iter().find(|group| group.key == day).map(figure).unwrap_or_default();
+    Chart::over_time(title, days(visit).map(|day| point(day.clone(), on(&day))))
+}
+
+pub fn ranked(title: &'static str, statement: Statement) -> Chart {
+    Chart::ranked(
+        title,
+        statement
+            .groups
+            .into_iter()
+            .map(|group| point(group.name.filter(|name| !name.is_empty()).unwrap_or(group.key), group.charges)),
+    )
+}
+
+pub async fn overview(visit: &Visit) -> Result<Screen> {
+    let (account, daily) = (accounts::own(&visit.caller).await?, recent(visit, Party::Buyer, GroupBy::Day).await?);
+    let mut screen = Screen::new("Overview", "Amounts are USDC, and days are UTC.", []);
+    screen.blocks.extend(
+        account
+            .suspended
+            .then(|| Block::problem("The operator has suspended this account. It can neither buy nor sell.")),
+    );
+    screen.blocks.extend(account.stopped.then(|| Block::problem("This account's spending is stopped.")));
+    let figures = [
+        ("Balance", account.balance),
+        ("Held for calls", account.held),
+        ("Spent in 30 days", daily.figures.charges),
+        ("Earned, not paid out", account.earned),
+    ];
+    screen.blocks.push(Block::Stats(figures.map(|(label, amount)| (label, money(amount))).into()));
+    if daily.figures.calls == 0 {
+        let next = if account.balance > Amount::ZERO {
+            "Make a pay token and give it to an agent; its spending will show here."
+        } else {
+            "Add money, then make a pay token for an agent."
+        };
+        screen.blocks.extend([Block::notice(next), Block::link("/tokens", "Make a pay token")]);
+    }
+    let by_service = ranked("By service", recent(visit, Party::Buyer, GroupBy::Service).await?);
+    let by_token = ranked("By token", recent(visit, Party::Buyer, GroupBy::Token).await?);
+    screen.blocks.push(Block::Charts(vec![
+        by_day(visit, "Spend by day", &daily, |group| group.charges),
+        by_service,
+        by_token,
+    ]));
+    screen.blocks.push(if visit.hub().rails.stripe.is_some() && visit.may(Permission::Money) {
+        Form::new(
+            "Top up",
+            ("checkout", "Pay by card"),
+            [Field::amount("amount", "Amount (USD)").required().value("20.00")],
+        )
+        .block()
+    } else {
+        let who = if visit.hub().rails.stripe.is_some() {
+            "An owner, or someone in finance, can top up by card.".into()
+        } else {
+            format!("Ask the operator to credit the account {}.", account.name)
+        };
+        Block::facts("Top up", [("How", Cell::Text(who))])
+    });
+    let stop = if account.stopped {
+        Button::new("resume", "Resume spending", "")
+    } else {
+        Button::new("stop", "Stop all spending", "").asking("Stop every token of this account?")
+    };
+    Ok(screen.and(visit.may(Permission::Govern).then(|| Block::Buttons(vec![stop]))))
+}
+
+pub async fn approvals(visit: &Visit) -> Result<Screen> {
+    let row = |asked: approvals::ApprovalView| {
+        let buttons = [Button::new("approve", "Approve", &asked.id), Button::new("deny", "Deny", &asked.id)];
+        let buttons =
+            buttons.into_iter().filter(|_| asked.state == "wanted" && visit.may(Permission::Govern)).collect();
+        let (token, call) = (
+            Cell::link(format!("/tokens/{}", asked.token_id), &asked.token_id),
+            format!("{} {} {}", asked.service_id, asked.tool, asked.arguments),
+        );
+        vec![
+            Cell::time(&asked.created_at),
+            token,
+            Cell::Code(call),
+            Cell::money(asked.price),
+            Cell::state(asked.state),
+            Cell::Buttons(buttons),
+        ]
+    };
+    let rows = approvals::list(&visit.caller).await?.items.into_iter().map(row);
+    let table = Block::table(
+        "",
+        &["Asked", "Token", "Call", ">Price", "State", ""],
+        "Nothing waits. A call above a token's per-call limit will show here.",
+        rows,
+    );
+    Ok(Screen::new("Approvals", "An owner can let one exact call through. The agent then makes it again.", [table]))
+}
+
+pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
+    let (caller, subject) = (&visit.caller, visit.form.raw("subject"));
+    Ok(match action {
+        "stop" => {
+            accounts::stop(caller, true).await.map(|_| Done::saying("No token of this account can start a call."))?
+        }
+        "resume" => accounts::stop(caller, false).await.map(|_| Done::saying("Spending has resumed."))?,
+        "approve" => approvals::decide(caller, subject, true).await.map(|_| Done::saying("Approved for one call."))?,
+        "deny" => approvals::decide(caller, subject, false).await.map(|_| Done::saying("Denied."))?,
+        "checkout" => {
+            let checkout = cards::checkout(caller, NewCheckout { amount: visit.form.required("amount")? }).await?;
+            Done::saying("The balance rises once Stripe reports the payment.")
+                .linking(checkout.url, "Continue to Stripe")
+        }
+        _ => return Err(unknown_action()),
+    })
+}

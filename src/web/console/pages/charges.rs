@@ -1,0 +1,106 @@
+//! What was bought and sold, with receipts and refunds.
+
+use super::account::{by_day, ranked, recent};
+use crate::auth::Permission;
+use crate::error::Result;
+use crate::operations::charges::{self, ChargeFilter, ChargeView, NewRefund};
+use crate::operations::statements::{GroupBy, Party};
+use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::form::{Field, Form};
+use crate::web::console::posting::Done;
+use crate::web::console::visit::Visit;
+
+async fn table(visit: &Visit, party: Option<Party>, when_empty: &'static str) -> Result<Block> {
+    let [service, token, cursor] = ["service", "token", "cursor"].map(|name| visit.query.text(name));
+    let page =
+        charges::list(&visit.caller, ChargeFilter { party, service, token, cursor, ..ChargeFilter::default() }).await?;
+    let shows_buyer = party.is_some() || visit.caller.is_operator();
+    let row = |charge: ChargeView| {
+        let who = match charge.token_id.filter(|_| !shows_buyer) {
+            Some(id) => Cell::link(format!("/tokens/{id}"), id),
+            None => Cell::code(charge.buyer.get(..24).unwrap_or(&charge.buyer)),
+        };
+        let refunded = if charge.refunded.is_zero() { Cell::number("") } else { Cell::money(charge.refunded) };
+        let what = Cell::link(format!("/charges/{}", charge.id), format!("{} · {}", charge.service_id, charge.tool));
+        vec![what, Cell::time(&charge.created_at), who, Cell::money(charge.amount), refunded]
+    };
+    Ok(Block::table(
+        "",
+        &["Call", "Time (UTC)", "Paid by", ">Amount", ">Refunded"],
+        when_empty,
+        page.items.into_iter().map(row),
+    )
+    .paged(visit, page.next_cursor))
+}
+
+pub async fn bought(visit: &Visit) -> Result<Screen> {
+    let table =
+        table(visit, None, "No charges yet. Try a service in the catalog, or give an agent a pay token.").await?;
+    let lead = visit.query.text("token").map_or_else(
+        || "Each has a signed receipt. Calls that failed cost nothing, and are not here.".into(),
+        |id| format!("Only those of {id}."),
+    );
+    Ok(Screen::new("Charges", lead, [table]))
+}
+
+pub async fn sold(visit: &Visit) -> Result<Screen> {
+    let daily = recent(visit, Party::Provider, GroupBy::Day).await?;
+    let stats = vec![
+        ("Earned in 30 days", money(daily.figures.earnings)),
+        ("Calls sold", daily.figures.calls.to_string()),
+        ("Fees", money(daily.figures.fees)),
+        ("Refunded", money(daily.figures.refunds)),
+    ];
+    let charts = vec![
+        by_day(visit, "Revenue by day", &daily, |group| group.earnings),
+        ranked("Sales by service", recent(visit, Party::Provider, GroupBy::Service).await?),
+    ];
+    let table = table(visit, Some(Party::Provider), "Nothing sold yet. Publish an API under Services.").await?;
+    Ok(Screen::new(
+        "Sales",
+        "Amounts are USDC. Open a sale to refund it.",
+        [Block::Stats(stats), Block::Charts(charts), table],
+    ))
+}
+
+pub async fn one(visit: &Visit) -> Result<Screen> {
+    let charge = charges::get(&visit.caller, &visit.id).await?;
+    let labels = charge.labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ");
+    let facts = [
+        ("Id", Cell::code(&charge.id)),
+        ("Time (UTC)", Cell::time(&charge.created_at)),
+        ("Service", Cell::link(format!("/catalog/{}", charge.service_id), &charge.service_id)),
+        ("Tool", Cell::text(format!("{}, version {}", charge.tool, charge.version))),
+        ("Buyer", Cell::code(&charge.buyer)),
+        ("Token", Cell::code(charge.token_id.as_deref().unwrap_or_default())),
+        ("Labels", Cell::Text(labels)),
+        ("Operator's fee", Cell::money(charge.fee)),
+        ("Refunded", Cell::money(charge.refunded)),
+    ];
+    let receipt = charge
+        .settlement
+        .map(|settlement| Block::code("Signed receipt, for stallage receipt verify", format!("{settlement:#}")));
+    let may_refund = visit
+        .caller
+        .reach(Permission::Money)
+        .is_ok_and(|reach| reach.is_none_or(|account| *account == charge.service_id.account()));
+    let fields = [
+        Field::amount("amount", "Amount (USDC)").required().value(money(charge.amount - charge.refunded)),
+        Field::text("reason", "Reason"),
+    ];
+    let refund = (may_refund && charge.refunded < charge.amount)
+        .then(|| Form::new("Refund", ("refund", "Refund"), fields).block());
+    Ok(Screen::new(format!("Charge of {} USDC", money(charge.amount)), "", [Block::facts("", facts)])
+        .and(receipt)
+        .and(refund))
+}
+
+pub async fn refund(visit: &Visit, _: &str) -> Result<Done> {
+    let refund = charges::refund(
+        &visit.caller,
+        &visit.id,
+        NewRefund { amount: Some(visit.form.required("amount")?), reason: visit.form.text("reason") },
+    )
+    .await?;
+    Ok(Done::saying(format!("Refunded {} USDC.", money(refund.amount))))
+}

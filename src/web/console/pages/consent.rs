@@ -1,0 +1,58 @@
+//! OAuth's consent page, on which a person sets an application's budget.
+
+use super::tokens;
+use crate::auth::Permission;
+use crate::error::Result;
+use crate::operations::oauth::Authorization;
+use crate::web::console::blocks::{Block, Cell, Screen};
+use crate::web::console::form::{Field, Form};
+use crate::web::console::posting::Done;
+use crate::web::console::visit::Visit;
+use crate::web::request;
+
+async fn authorization(visit: &Visit) -> Result<Authorization> {
+    Authorization::new(&visit.caller, request::query(visit.url.split_once('?').unwrap_or_default().1)?).await
+}
+
+pub async fn show(visit: &Visit) -> Result<Screen> {
+    let (asked, account) = (authorization(visit).await?, visit.caller.account(Permission::Build)?);
+    let vouched =
+        asked.client.published_by.clone().unwrap_or_else(|| "No one: the application chose this name itself".into());
+    let returns_to = &asked.redirect[..url::Position::AfterPort];
+    let facts = Block::facts(
+        "",
+        [
+            ("Application", Cell::text(&asked.client.name)),
+            ("Named by", Cell::Text(vouched)),
+            ("Returns to", Cell::code(returns_to)),
+        ],
+    );
+    let fields = [
+        Field::amount("limit", "Budget (USDC)").required().value("5.00").hint("The most that it can ever spend."),
+        tokens::per_call(),
+        tokens::services(),
+        tokens::expiry(),
+    ];
+    let lead = format!(
+        "It will buy services with the balance of {account}, within this budget. You can pause or revoke it under Pay tokens."
+    );
+    let screen = Screen::new(
+        "Give this application a budget?",
+        lead,
+        [facts, Form::new("", ("allow", "Allow"), fields).or("deny", "Deny").block()],
+    );
+    Ok(Screen {
+        leave_for: asked.fault(visit.hub()),
+        forms_lead_to_scheme: Some(asked.redirect.scheme().into()),
+        ..screen.narrow()
+    })
+}
+
+pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
+    let asked = authorization(visit).await?;
+    Ok(Done::to(if action == "allow" {
+        asked.grant(&visit.caller, tokens::new_token(&visit.form)?).await?
+    } else {
+        asked.deny(visit.hub())
+    }))
+}

@@ -1,0 +1,131 @@
+//! Asking for payouts, and the operator's queue of them.
+
+use super::unknown_action;
+use crate::auth::Permission;
+use crate::error::Result;
+use crate::ledger::payout::{PayoutRail, PayoutState};
+use crate::operations::payouts::{self, NewPayout, PayoutFilter, PayoutView, Reference};
+use crate::web::console::blocks::{Block, Cell, Screen, money, word};
+use crate::web::console::form::{Field, Form};
+use crate::web::console::posting::Done;
+use crate::web::console::visit::Visit;
+
+fn row(payout: &PayoutView) -> Vec<Cell> {
+    let how = Cell::text(format!("{} {}", word(payout.rail), payout.destination));
+    let reference = Cell::code(payout.reference.as_deref().unwrap_or_default());
+    vec![
+        Cell::time(&payout.created_at),
+        Cell::text(&payout.account),
+        Cell::money(payout.amount),
+        Cell::text(word(payout.source)),
+        how,
+        Cell::state(payout.state),
+        reference,
+    ]
+}
+
+/// What the operator can do next with one that is waiting.
+fn decision(payout: &PayoutView) -> Option<Block> {
+    let (main, hint) = match (payout.state, payout.rail) {
+        (PayoutState::Requested, _) => (("approve", "Approve"), "Only for a rejection: the reason."),
+        (PayoutState::Approved, PayoutRail::Manual) => {
+            (("paid", "Mark as paid"), "Pay it, then say how the payment can be found.")
+        }
+        _ => return None,
+    };
+    let title = format!("{} USDC of {} to {}", money(payout.amount), word(payout.source), payout.account);
+    let how = if payout.rail == PayoutRail::Usdc { "Approving sends USDC to" } else { "To be paid by hand to" };
+    let about = format!("{how}: {}", if payout.destination.is_empty() { "not stated" } else { &payout.destination });
+    Some(
+        Form::new(&title, main, [Field::text("reference", "Reference").hint(hint)])
+            .or("reject", "Reject")
+            .about(about)
+            .on(&payout.id)
+            .block(),
+    )
+}
+
+pub async fn list(visit: &Visit) -> Result<Screen> {
+    let caller = &visit.caller;
+    let page =
+        payouts::list(caller, PayoutFilter { cursor: visit.query.text("cursor"), ..PayoutFilter::default() }).await?;
+    let when_empty = if caller.is_operator() {
+        "No payouts yet. Providers' requests will wait here for you."
+    } else {
+        "No payouts yet. Ask for one above once you have earnings."
+    };
+    let history = Block::table(
+        "History",
+        &["Asked", "Account", ">Amount", "From", "To", "State", "Reference"],
+        when_empty,
+        page.items.iter().map(row),
+    )
+    .paged(visit, page.next_cursor);
+    if caller.is_operator() {
+        let mut screen = Screen::new("Payouts", "The money is set aside from the moment that it is asked for.", []);
+        for state in [PayoutState::Requested, PayoutState::Approved] {
+            screen.blocks.extend(
+                payouts::list(caller, PayoutFilter { state: Some(state), ..PayoutFilter::default() })
+                    .await?
+                    .items
+                    .iter()
+                    .filter_map(decision),
+            );
+        }
+        return Ok(screen.and([history]));
+    }
+    let available = payouts::available(caller).await?;
+    let stats = [
+        ("Earnings ready", available.earnings),
+        ("Not yet old enough", available.too_recent),
+        ("Unspent balance", available.balance),
+    ];
+    let debt = (!available.debt.is_zero()).then(|| {
+        Block::problem(&format!("A debt of {} USDC blocks payouts until it is made up.", money(available.debt)))
+    });
+    let fields = [
+        Field::select("source", "From", [("earnings", "Earnings"), ("balance", "Unspent balance")]),
+        Field::amount("amount", "Amount (USDC)")
+            .hint(format!("Blank takes all. Earnings are paid from {}.", money(available.minimum))),
+        Field::select(
+            "rail",
+            "How",
+            available.rails.iter().map(|rail| {
+                (word(rail), if *rail == PayoutRail::Usdc { "USDC on chain" } else { "By the operator's hand" })
+            }),
+        ),
+        Field::text("destination", "Destination").hint("A wallet's address, or your bank details."),
+    ];
+    let form = visit
+        .may(Permission::Money)
+        .then(|| Form::new("Ask for a payout", ("request", "Ask for payout"), fields).block());
+    Ok(Screen::new("Payouts", "Amounts are USDC.", debt)
+        .and([Block::Stats(stats.map(|(label, amount)| (label, money(amount))).into())])
+        .and(form)
+        .and([history]))
+}
+
+pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
+    let (caller, form) = (&visit.caller, &visit.form);
+    let decide =
+        |state| payouts::decide(caller, form.raw("subject"), state, Reference { reference: form.text("reference") });
+    let payout = match action {
+        "request" => {
+            payouts::request(
+                caller,
+                NewPayout {
+                    amount: form.optional("amount")?,
+                    source: form.choice("source"),
+                    rail: form.choice("rail"),
+                    destination: form.text("destination"),
+                },
+            )
+            .await?
+        }
+        "approve" => decide(PayoutState::Approved).await?,
+        "reject" => decide(PayoutState::Rejected).await?,
+        "paid" => decide(PayoutState::Paid).await?,
+        _ => return Err(unknown_action()),
+    };
+    Ok(Done::saying(format!("The payout of {} USDC is {}.", money(payout.amount), payout.state.name())))
+}

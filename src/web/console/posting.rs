@@ -1,0 +1,178 @@
+//! Takes a form: checks that this browser's own page sent it, acts once however often it is sent, and leaves the
+//! outcome for the page that follows.
+
+use std::time::Duration;
+
+use actix_web::HttpRequest;
+use actix_web::web::Payload;
+use serde::{Deserialize, Serialize};
+
+use super::blocks::Block;
+use super::pages::Page;
+use super::visit::Visit;
+use crate::auth::same_secret;
+use crate::clock::{DAY_MS, MINUTE_MS};
+use crate::database::models::SentForm;
+use crate::digest::json_bytes;
+use crate::document::DOCUMENT_MAX_BYTES;
+use crate::error::{Code, Error, Result};
+use crate::ids::Id;
+use crate::operations::{Principal, members};
+use crate::web::request::{self, header};
+
+const ANONYMOUS_MAX_BYTES: usize = 256 << 10;
+const FIELDS_MAX: usize = 20_000;
+/// An outcome may hold a new secret, so it is shown only for a short while.
+const OUTCOME_SHOWN_MS: i64 = 5 * MINUTE_MS;
+const AWAIT_FIRST_SENDING: Duration = Duration::from_secs(130);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Done {
+    /// The same page unless set.
+    pub location: String,
+    pub login: Option<String>,
+    notice: String,
+    /// Titles and texts to show and copy.
+    texts: Vec<(String, String)>,
+    link: Option<(String, String)>,
+}
+
+impl Done {
+    pub fn to(location: impl Into<String>) -> Self {
+        Self { location: location.into(), ..Self::default() }
+    }
+
+    pub fn saying(notice: impl Into<String>) -> Self {
+        Self { notice: notice.into(), ..Self::default() }
+    }
+
+    pub fn at(self, location: impl Into<String>) -> Self {
+        Self { location: location.into(), ..self }
+    }
+
+    pub fn showing(mut self, title: &str, text: impl Into<String>) -> Self {
+        self.texts.push((title.into(), text.into()));
+        self
+    }
+
+    pub fn linking(self, url: impl Into<String>, text: &str) -> Self {
+        Self { link: Some((url.into(), text.into())), ..self }
+    }
+
+    pub fn signed_in(self, cookie: String) -> Self {
+        Self { login: Some(cookie), ..self }
+    }
+}
+
+async fn read_form(visit: &mut Visit, request: &HttpRequest, payload: Payload) -> Result<()> {
+    let is_anonymous = matches!(visit.caller.principal, Principal::Anonymous);
+    let body = request::body(
+        request,
+        payload,
+        if is_anonymous { ANONYMOUS_MAX_BYTES } else { DOCUMENT_MAX_BYTES + ANONYMOUS_MAX_BYTES },
+    )
+    .await?;
+    let Some(boundary) = header(request, "content-type").and_then(|media_type| multer::parse_boundary(media_type).ok())
+    else {
+        visit.form.0.extend(url::form_urlencoded::parse(&body).into_owned().take(FIELDS_MAX));
+        return Ok(());
+    };
+    let unreadable = |_| Error::invalid("The form did not arrive whole. Send it again.");
+    let mut parts = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Error>(body)]), boundary);
+    while let Some(part) = parts.next_field().await.map_err(unreadable)?.filter(|_| visit.form.0.len() < FIELDS_MAX) {
+        match part.name().map(str::to_owned).filter(|_| part.file_name().is_none()) {
+            Some(name) => drop(visit.form.0.insert(name, part.text().await.map_err(unreadable)?)),
+            None => visit.file = part.bytes().await.map_err(unreadable)?,
+        }
+    }
+    Ok(())
+}
+
+pub async fn submit(page: Page, visit: &mut Visit, request: &HttpRequest, payload: Payload) -> Result<Done> {
+    read_form(visit, request, payload).await?;
+    let is_cross_site = header(request, "sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"));
+    if is_cross_site || !same_secret(visit.form.raw("csrf"), &visit.csrf_token()) {
+        if is_cross_site {
+            // Another site must not be able to fill in a form that a person then only has to confirm.
+            visit.form.0.clear();
+        }
+        return Err(Error::new(
+            Code::Forbidden,
+            "This form has expired or came from another site, so nothing was done. Check it and send it again.",
+        ));
+    }
+    if matches!(visit.caller.principal, Principal::Anonymous) {
+        visit.hub().limits.entry.check(&visit.address)?;
+    }
+    let mut visit = visit.clone();
+    let id = Id::derived(
+        "frm",
+        visit.hub().vault.derive(&[
+            "form",
+            &visit.browser,
+            &visit.form.required::<String>("key")?,
+            visit.form.raw("action"),
+        ]),
+    );
+    visit.caller.idempotency_key = Some(id.to_string());
+    // Once begun, it finishes and leaves its outcome, even if a second click has cancelled this request.
+    visit
+        .hub()
+        .calls
+        .clone()
+        .spawn_local(async move { act_once(page, &visit, id).await })
+        .await
+        .map_err(Error::internal)?
+}
+
+async fn act_once(page: Page, visit: &Visit, id: Id) -> Result<Done> {
+    let (hub, database, started) = (visit.hub(), visit.caller.database(), std::time::Instant::now());
+    let mut sent =
+        SentForm { id, created_at_ms: hub.now_ms(), expires_at_ms: hub.now_ms() + DAY_MS, ..SentForm::default() };
+    while !database.insert(&sent).await? {
+        match database.get::<SentForm>(&sent.id).await?.filter(|first| first.outcome.is_some()) {
+            Some(first) => return Ok(opened(visit, &first).unwrap_or_else(|| Done::to(&visit.url))),
+            None if started.elapsed() > AWAIT_FIRST_SENDING => {
+                return Err(Error::new(
+                    Code::OutcomeUnknown,
+                    "This form was sent before. Check whether it took effect.",
+                ));
+            }
+            None => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+    let acted = match visit.form.raw("action") {
+        "sign-out" => members::sign_out(hub, &visit.login).await.map(|()| Done::to("/").signed_in(String::new())),
+        action => page.act(visit, action).await,
+    };
+    let Ok(mut done) = acted else { return database.take::<SentForm>(&sent.id).await.and(acted) };
+    if done.location.is_empty() {
+        done.location = visit.url.clone();
+    }
+    if !done.notice.is_empty() {
+        done.location =
+            format!("{}{}done={}", done.location, if done.location.contains('?') { '&' } else { '?' }, sent.id);
+    }
+    sent.outcome = Some(hub.vault.seal(&visit.csrf_token(), &json_bytes(&done)));
+    database.put(&sent).await.map(|()| done)
+}
+
+fn opened(visit: &Visit, sent: &SentForm) -> Option<Done> {
+    let sealed = sent.outcome.as_ref().filter(|_| visit.hub().now_ms() < sent.created_at_ms + OUTCOME_SHOWN_MS)?;
+    serde_json::from_slice(&visit.hub().vault.open(&visit.csrf_token(), sealed)?).ok()
+}
+
+/// What the form that led here has to show.
+pub async fn outcome(visit: &Visit) -> Vec<Block> {
+    let Some(id) = visit.query.text("done") else { return Vec::new() };
+    let Some(done) =
+        visit.caller.database().get::<SentForm>(&id).await.ok().flatten().and_then(|sent| opened(visit, &sent))
+    else {
+        return Vec::new();
+    };
+    let texts = done.texts.iter().map(|(title, text)| Block::code(title, text));
+    std::iter::once(Block::notice(&done.notice))
+        .chain(texts)
+        .chain(done.link.map(|(url, text)| Block::link(&url, &text)))
+        .collect()
+}
