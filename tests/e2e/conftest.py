@@ -1,7 +1,6 @@
 """The fixtures. tests/README.md says which to pick."""
 
 import resource
-import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -110,18 +109,19 @@ def embedded_market(embedded_hub: Hub, provider: MockProvider) -> Market:
 
 
 @pytest.fixture(scope="session")
-def crashes(shared_launcher: Launcher, redis_hub: Hub) -> dict[str, Crash]:
+def crashes(shared_launcher: Launcher) -> dict[str, Crash]:
     """A killed and restarted hub on each store, and a "frozen" replica.
 
     Their holds take 20 seconds to expire, so all are staged together, once.
     """
 
-    def stage(hub: Hub, victim: Hub, blow: signal.Signals) -> Crash:
-        return Crash.stage(Market.open(hub, shared_launcher.provider(), timeoutMs=5000), victim, blow)
+    def stage(hub: Hub, victim: Hub, strike: Callable[[Hub], None]) -> Crash:
+        return Crash.stage(Market.open(hub, shared_launcher.provider(), timeoutMs=5000), victim, strike)
 
-    staged = {"frozen": stage(redis_hub, shared_launcher.replica_of(redis_hub), signal.SIGSTOP)}
+    survivor = shared_launcher.hub("redis")
+    staged = {"frozen": stage(survivor, shared_launcher.replica_of(survivor), Hub.freeze)}
     for store in STORES:
         hub = shared_launcher.hub(store)
-        staged[store] = stage(hub, hub, signal.SIGKILL)
-        hub.restart()
+        staged[store] = stage(hub, hub, Hub.kill)
+        hub.start()
     return staged

@@ -1,6 +1,6 @@
 """Hubs that were struck with calls in flight."""
 
-import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.hub import Hub
@@ -20,11 +20,13 @@ class Crash:
     cut_calls: list[PendingCall]
 
     @classmethod
-    def stage(cls, market: Market, victim: Hub, blow: signal.Signals) -> "Crash":
+    def stage(cls, market: Market, victim: Hub, strike: Callable[[Hub], None]) -> "Crash":
         token = market.token.via(victim)
         paid = token.call(market.service, idempotencyKey="done").ok()
+        # Leaves the victim nothing to archive, and so no database lock to hold while it is frozen.
+        market.buyer.charges(at_least=1)
         with market.provider.stalled():
             calls = [token.send_call(market.service, idempotencyKey=f"cut-{n}") for n in range(CALLS_IN_FLIGHT)]
             market.provider.wait_for_requests(1 + CALLS_IN_FLIGHT)
-            victim.send_signal(blow)
+            strike(victim)
         return cls(market, victim, paid["chargeId"], calls)

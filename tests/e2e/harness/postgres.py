@@ -13,6 +13,7 @@ from harness.ports import LOOPBACK, reserve_port
 from harness.process import Process, output_of, run
 
 ROLE = "stallage"
+CLUSTER_MAX_BYTES = 4 << 30
 
 
 def _program(name: str) -> Path:
@@ -56,11 +57,17 @@ class Postgres(Process):
         return output_of([_program("pg_dump"), "-d", url])
 
 
+def _memory_folder() -> Path | None:
+    """Deleting a cluster's thousands of files from a disk can take ten seconds."""
+    folder = Path("/dev/shm")
+    return folder if folder.is_dir() and shutil.disk_usage(folder).free > CLUSTER_MAX_BYTES else None
+
+
 @contextmanager
 def postgres_cluster(durable: bool = False) -> Iterator[Postgres]:
     # PostgreSQL refuses to run as root, and another user cannot enter pytest's own folders.
     user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="stallage-postgres-") as name:
+    with tempfile.TemporaryDirectory(prefix="stallage-postgres-", dir=_memory_folder()) as name:
         folder = Path(name)
         if user:
             shutil.chown(folder, user)

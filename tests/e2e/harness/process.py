@@ -84,6 +84,11 @@ class Process:
         assert self._child, "not started"
         self._child.send_signal(number)
 
+    def freeze(self) -> None:
+        """Returns once every thread has stopped. SIGCONT thaws the process."""
+        self.send_signal(signal.SIGSTOP)
+        os.waitpid(self.pid, os.WUNTRACED)
+
     def exit_code(self) -> int:
         """Waits for the process to end."""
         assert self._child, "not started"
