@@ -10,6 +10,9 @@ from harness.mcp import outcomes
 from harness.provider import Reply, echo
 from harness.waiting import wait_for
 
+CLOCK_SKEW_SECONDS = 1
+OPEN_HOLDS_MAX = 1024
+
 
 def assert_told_to_wait(replies, status, code):
     assert {(reply.status, reply.error["code"], reply.error["retryable"]) for reply in replies} == {
@@ -46,9 +49,9 @@ def test_callers_without_a_credential_are_limited_by_their_real_address(launcher
 
 def test_a_tokens_rate_holds_across_replicas(market, replica):
     def burst_within_one_minute():
-        token, minute = market.buyer.token(ratePerMinute=3), time.time() // 60
+        token, minute = market.buyer.token(ratePerMinute=3), (time.time() - CLOCK_SKEW_SECONDS) // 60
         seen = outcomes(token.via(hub).send_call(market.service) for hub in [market.hub, replica] * 10)
-        return time.time() // 60 == minute and seen
+        return (time.time() + CLOCK_SKEW_SECONDS) // 60 == minute and seen
 
     assert wait_for(burst_within_one_minute, "a burst within one minute") == {"ok": 3, "rate_limited": 17}
 
@@ -71,6 +74,20 @@ def test_h2_calls_to_a_stalled_provider_do_not_pile_up(launcher, provider):
     assert memory_bytes[-1] < 2 * memory_bytes[4]
     assert outcomes(admitted) == {"ok": 8}
     assert market.buyer.settled_funds().balance == Decimal("9.92")
+
+
+def test_one_accounts_open_holds_cannot_starve_another(embedded_market):
+    market = embedded_market
+    service, other_buyer = market.publish("cheap", price="0.0001"), market.hub.admin.account("1.00")
+
+    with market.provider.stalled():
+        calls = [market.token.send_call(service) for _ in range(OPEN_HOLDS_MAX)]
+        market.provider.wait_for_requests(OPEN_HOLDS_MAX)
+        assert_told_to_wait([market.token.proxy(service)], 429, "rate_limited")
+        calls.append(other_buyer.token().send_call(service))
+        market.provider.wait_for_requests(OPEN_HOLDS_MAX + 1)
+
+    assert outcomes(calls) == {"ok": OPEN_HOLDS_MAX + 1}
 
 
 def test_the_breaker_spares_a_failing_provider_until_it_recovers(embedded_market):

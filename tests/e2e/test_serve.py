@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import jws
 from harness.accounts import Admin, funds
 from harness.cli import Cli
 from harness.hub import base_settings
@@ -93,6 +94,20 @@ def test_replicas_on_one_machine_may_share_a_data_folder(launcher, provider):
     assert outcomes(market.token.via(hub).send_call(market.service) for hub in [first, second] * 10) == {"ok": 20}
     assert len(market.buyer.via(second).charges(at_least=20)) == 20
     second.admin.assert_books_balance()
+
+
+def test_a_rotated_secret_keeps_tokens_receipts_and_provider_secrets_working(launcher, store, provider):
+    market = Market.open(launcher.hub(store), provider, auth={"bearer": "provider-secret"})
+    hub, before = market.hub, market.token.call(market.service)
+    hub.env |= {"STALLAGE_PREVIOUS_SECRETS": hub.env["STALLAGE_SECRET"], "STALLAGE_SECRET": "n" * 64}
+
+    hub.restart()
+
+    receipts = [jws.receipt_of(paid.settlement) for paid in [before, market.token.call(market.service)]]
+    keys = hub.get("/.well-known/jwks.json").ok()
+    assert [jws.verified_claims(receipt, keys)["amount"] for receipt in receipts] == ["10000"] * 2
+    assert len({jws.header(receipt)["kid"] for receipt in receipts}) == 2
+    assert provider.requests[1].headers["Authorization"] == "Bearer provider-secret"
 
 
 def test_shutdown_finishes_and_settles_the_calls_in_flight(launcher, store, provider):
