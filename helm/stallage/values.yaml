@@ -7,7 +7,9 @@ existingSecret: ""
 publicUrl: ""
 
 # Hub settings by the names that `stallage settings` prints, such as `fee_bps: 250`.
-settings: {}
+settings:
+  # A start would print a link that makes whoever reads the log an operator.
+  operator_link: false
 
 # Services to publish at start: a manifest under each service's name.
 manifests: {}
@@ -86,7 +88,7 @@ networkPolicy:
   # Who may read the metrics, which need no key.
   metricsFrom:
     - namespaceSelector: {}
-  # If set, the hub reaches only these, DNS and the bundled stores.
+  # If set, the hub reaches only these, DNS, itself and the bundled stores.
   egress: []
 
 redis:

@@ -19,7 +19,7 @@ fail() {
 }
 
 unreachable() {
-  fail "The hub could not sell $UPSTREAM_URL. Set tests.upstreamUrl to a URL that it may reach."
+  fail "The hub could not sell $UPSTREAM_URL. If it cannot reach that, set tests.upstreamUrl to a URL that it can."
 }
 
 stallage account show "$ACCOUNT" >/dev/null 2>&1 || stallage account create "$ACCOUNT" >/dev/null

@@ -14,9 +14,12 @@ spec:
         - port: http
       {{- with $policy.httpFrom }}
       from:
+        {{- /* In `helm test`, the hub calls its own /healthz. */}}
+        {{- range list "test" "hub" }}
         - podSelector:
             matchLabels:
-              {{- include "stallage.selector" (list $ "test") | nindent 14 }}
+              {{- include "stallage.selector" (list $ .) | nindent 14 }}
+        {{- end }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- with $policy.metricsFrom }}
@@ -30,7 +33,7 @@ spec:
         - { port: 53, protocol: UDP }
         - { port: 53, protocol: TCP }
     - to:
-        {{- range list "redis" "postgresql" }}
+        {{- range list "hub" "redis" "postgresql" }}
         - podSelector:
             matchLabels:
               {{- include "stallage.selector" (list $ .) | nindent 14 }}
