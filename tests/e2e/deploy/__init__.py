@@ -1,0 +1,1 @@
+"""The chart, the image, the example settings and the operator's pages."""

@@ -1,0 +1,164 @@
+# For `promtool test rules`. Samples are a minute apart, and each check lists all that fires at its time.
+rule_files: [../../../helm/stallage/files/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a hub that was never scraped
+    interval: 1m
+    input_series:
+      - { series: 'up{job="other"}', values: 1x10 }
+    promql_expr_test:
+      - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="StallageDown"}', value: 1 }
+
+  - name: one replica down, and then both
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage", instance="a"}', values: 0x20 }
+      - { series: 'up{job="stallage", instance="b"}', values: 1x9 0x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 13m
+        exp_samples:
+          - { labels: '{alertname="StallageDown"}', value: 1 }
+
+  - name: the ledger store blinks, and then stays away
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_store_up{job="stallage", instance="a"}', values: 1 0 1 1 0 0 0 1 }
+      - { series: 'stallage_store_up{job="stallage", instance="b"}', values: 1x7 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m, exp_samples: [] }
+      - { expr: *firing, eval_time: 2m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="StallageLedgerStoreDown"}', value: 1 }
+      - { expr: *firing, eval_time: 7m, exp_samples: [] }
+
+  - name: the database is away while the backlog grows
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_database_up{job="stallage"}', values: 1 0x9 1 }
+      - { series: 'stallage_archive_lag_seconds{job="stallage"}', values: 0+60x10 0 }
+      - { series: 'stallage_archive_lag_entries{job="stallage"}', values: 0+40000x10 0 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - { labels: '{alertname="StallageDatabaseDown"}', value: 1 }
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - { labels: '{alertname="StallageDatabaseDown"}', value: 1 }
+          - { labels: '{alertname="StallageArchiveBehind"}', value: 1 }
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{alertname="StallageDatabaseDown"}', value: 1 }
+          - { labels: '{alertname="StallageArchiveBehind"}', value: 1 }
+          - { labels: '{alertname="StallageArchiveBacklogFilling"}', value: 1 }
+      - { expr: *firing, eval_time: 11m, exp_samples: [] }
+
+  - name: a running replica rebuilds
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_rebuilds_total{job="stallage"}', values: 0x34 1x35 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 34m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 36m
+        exp_samples:
+          - { labels: '{alertname="StallageLedgerRebuilt"}', value: 1 }
+      - { expr: *firing, eval_time: 70m, exp_samples: [] }
+
+  - name: a replica rebuilds before its first scrape
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_rebuilds_total{job="stallage"}', values: 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="StallageLedgerRebuilt"}', value: 1 }
+      - { expr: *firing, eval_time: 35m, exp_samples: [] }
+
+  - name: refusals and a few failures
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="charged"}', values: 0+100x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="budget_exceeded"}', values: 0+900x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="unavailable"}', values: 0+40x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="upstream_error"}', values: 0+200x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: many failures
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="charged"}', values: 0+50x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="outcome_unknown"}', values: 0+10x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="upstream_timeout"}', values: 0+40x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="StallageCallsFailing"}', value: 1 }
+      - expr: *firing
+        eval_time: 17m
+        exp_samples:
+          - { labels: '{alertname="StallageCallsFailing"}', value: 1 }
+          - { labels: '{alertname="StallageProvidersFailing"}', value: 1 }
+
+  - name: no traffic
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="charged"}', values: 0x30 }
+      - { series: 'stallage_calls_total{job="stallage", outcome="internal"}', values: 0x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: a few holds expire, and then many
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_holds_expired_total{job="stallage"}', values: 0 3x20 50x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 23m
+        exp_samples:
+          - { labels: '{alertname="StallageHoldsExpiring"}', value: 1 }
+      - { expr: *firing, eval_time: 40m, exp_samples: [] }
+
+  - name: money on a chain stays unclear
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_settlements_unknown{job="stallage"}', values: 1x20 0 }
+      - { series: 'stallage_payouts_unknown{job="stallage"}', values: 2x20 0 }
+      - { series: 'stallage_wallet_low{job="stallage"}', values: 1x20 0 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 14m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="StallageSettlementUnknown"}', value: 1 }
+          - { labels: '{alertname="StallagePayoutUnknown"}', value: 1 }
+          - { labels: '{alertname="StallageWalletLow"}', value: 1 }
+      - { expr: *firing, eval_time: 21m, exp_samples: [] }
