@@ -5,6 +5,7 @@ for (const button of document.querySelectorAll("[data-copy]")) {
   button.addEventListener("click", async () => {
     await navigator.clipboard.writeText(button.nextElementSibling.textContent);
     button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy"), 2000);
   });
 }
 
@@ -18,6 +19,13 @@ for (const all of document.querySelectorAll("[data-all]")) {
   all.hidden = false;
   all.addEventListener("change", () => {
     for (const box of all.form.querySelectorAll("[name^='sell.']")) box.checked = all.checked;
+  });
+}
+
+// Choosing a tool to test brings its example arguments.
+for (const select of document.querySelectorAll("select:has([data-example])")) {
+  select.addEventListener("change", () => {
+    select.form.elements.namedItem("arguments").value = select.selectedOptions[0].dataset.example;
   });
 }
 
