@@ -1,0 +1,1 @@
+"""Importing, publishing, pricing and finding services."""
