@@ -1,0 +1,191 @@
+"""MCP servers as providers."""
+
+import json
+from threading import Event
+
+import pytest
+
+from harness.mcp import ToolResult, rpc_result
+from providers.mcp_server import PNG_BASE64, SESSION_HEADER, reports_progress, text
+from providers.shop import SECRET, own_endpoint
+from providers.streams import EVENT_STREAM, Stream, event
+
+DONE = {"content": [text("done")]}
+EVERY_CONTENT_TYPE = [
+    text("words") | {"annotations": {"audience": ["user"], "priority": 0.5}},
+    {"type": "image", "data": PNG_BASE64, "mimeType": "image/png"},
+    {"type": "audio", "data": "UklGRg==", "mimeType": "audio/wav", "_meta": {"example.com/take": 2}},
+    {"type": "resource", "resource": {"uri": "test://a", "mimeType": "text/plain", "text": "a"}},
+    {"type": "resource", "resource": {"uri": "test://b", "mimeType": "application/pdf", "blob": "JVBERg=="}},
+    {"type": "resource_link", "uri": "test://c", "name": "c"},
+]
+
+
+def sell_tool(shop, server, handler=lambda _call: DONE, **fields):
+    server.add("work", handler, **fields)
+    return shop.sell_server(server.url).id
+
+
+def events_of(response):
+    """Each event as its fields."""
+    blocks = [block.split("\n") for block in response.text.split("\n\n") if "data:" in block]
+    return [dict(line.split(": ", 1) for line in block) for block in blocks]
+
+
+def test_each_tool_has_its_own_price_and_keeps_its_name_upstream(shop, server):
+    for name in ("cheap", "files.read/all"):
+        server.add(name, lambda call: {"content": [text(call.params["name"])]})
+    manifest = shop.try_import(source=server.url, price="0.01").ok()["manifest"]
+    manifest["tools"][1]["price"] = "0.05"
+    agent = own_endpoint(shop.market.token, shop.market.seller.publish(manifest))
+    assert [agent.tool(name).raw["content"][0]["text"] for name in agent.tools()] == ["cheap", "files.read/all"]
+    assert list(agent.tools()) == ["cheap", "files_read_all"]
+    shop.market.assert_spent("0.06")
+
+
+def test_every_content_type_passes_through(shop, server):
+    result = {"content": EVERY_CONTENT_TYPE, "structuredContent": {"count": 6}}
+    service, token = sell_tool(shop, server, lambda _call: result), shop.market.token
+    direct = own_endpoint(token, service).tool("work")
+    assert (direct.raw["content"], direct.data) == (EVERY_CONTENT_TYPE, {"count": 6})
+    wrapped = token.call(service, tool="work")
+    assert wrapped.raw["content"][1:] == EVERY_CONTENT_TYPE[1:]
+    assert wrapped.data["response"]["content"][0] == EVERY_CONTENT_TYPE[0]
+    assert token.proxy(service, "/work", json={}).ok() == result
+
+
+def test_progress_arrives_under_the_buyers_token_before_the_result(shop, server):
+    agent = own_endpoint(shop.market.token, sell_tool(shop, server, reports_progress))
+    response = agent.send_rpc("tools/call", {"name": "work", "_meta": {"progressToken": "mine"}}).wait()
+    *reports, answer = (json.loads(fields["data"]) for fields in events_of(response))
+    assert [(report["params"]["progressToken"], report["params"]["progress"]) for report in reports] == [
+        ("mine", done) for done in (0, 50, 100)
+    ]
+    assert answer["result"]["content"] == DONE["content"]
+
+
+def test_the_servers_credential_is_used_to_import_and_to_call(shop, server):
+    server.add("work", lambda call: {"content": [text(call.request.headers["Authorization"])]})
+    auth = {"bearer": SECRET}
+    manifest = shop.try_import(source=server.url, kind="mcp", auth=auth).ok()["manifest"]
+    assert SECRET not in json.dumps(manifest)
+    result = own_endpoint(shop.market.token, shop.market.seller.publish(manifest | {"auth": auth})).tool("work")
+    assert result.raw["content"] == [text("Bearer [redacted]")]
+    assert {request.headers["Authorization"] for request in server.provider.requests} == {f"Bearer {SECRET}"}
+
+
+def test_a_marked_argument_is_copied_into_its_header(shop, server):
+    schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    shop.market.token.call(sell_tool(shop, server, inputSchema=schema), {"region": "eu"}, "work").ok()
+    assert server.calls[0].request.headers["Mcp-Param-Region"] == "eu"
+
+
+def test_m2_a_lost_session_is_opened_again_for_one_charge(shop, session_server):
+    service = sell_tool(shop, session_server)
+    shop.market.token.call(service, tool="work").ok()
+    session_server.sessions.clear()
+    shop.market.token.call(service, tool="work").ok()
+    assert len(session_server.calls) == 2
+    shop.market.assert_spent("0.02")
+
+
+def test_m2_a_timeout_is_not_retried(shop, session_server):
+    market, answer = shop.market, Event()
+    session_server.add("work", lambda _call: Stream(headers=EVENT_STREAM, pieces=[answer]))
+    manifest = shop.try_import(source=session_server.url).ok()["manifest"]
+    assert (
+        market.token.call(market.seller.publish(manifest | {"timeoutMs": 500}), tool="work").outcome
+        == "upstream_timeout"
+    )
+    answer.set()
+    market.assert_spent("0")
+    assert len(session_server.calls) <= 1
+
+
+def test_m3_each_buyer_has_a_session_of_its_own(shop, session_server):
+    def remember(call):
+        call.state.update(call.params["arguments"])
+        return {"content": [], "structuredContent": call.state}
+
+    service = sell_tool(shop, session_server, remember)
+    first, second = (own_endpoint(shop.market.hub.admin.account("1").token(), service) for _ in range(2))
+    first.tool("work", note="mine").ok()
+    assert [second.tool("work").ok(), first.tool("work").ok()] == [{}, {"note": "mine"}]
+    assert len({call.request.headers[SESSION_HEADER] for call in session_server.calls}) == 2
+
+
+def test_m3_anonymous_callers_share_no_session(shop, session_server):
+    session_server.add("work", lambda _call: DONE)
+    agent = own_endpoint(shop.market.hub.anonymous, shop.sell_server(session_server.url, price="0").id)
+    assert [agent.tool("work").outcome for _ in range(2)] == ["ok", "ok"]
+    assert len({call.request.headers[SESSION_HEADER] for call in session_server.calls}) == 2
+
+
+def test_m4_an_awkward_event_stream_gives_its_result_while_still_open(shop, server):
+    large, closing = "é" * (1 << 20), Event()
+
+    def awkward(call):
+        result = f"data: {json.dumps(call.answer({'content': [text(large)]}), ensure_ascii=False)}\r\n\r\n".encode()
+        log = event({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "hi"}})
+        chunks = (result[start : start + 65521] for start in range(0, len(result), 65521))
+        opening = [b"id: 1\ndata:\n\n", b": comment\n\n", log, event(call.progress(1, 2))]
+        return Stream(headers=EVENT_STREAM, pieces=[*opening, *chunks, closing])
+
+    agent = own_endpoint(shop.market.token, sell_tool(shop, server, awkward))
+    response = agent.send_rpc("tools/call", {"name": "work", "_meta": {"progressToken": 1}}).wait()
+    closing.set()
+    assert rpc_result(response)["content"] == [text(large)]
+    assert [fields.get("event") for fields in events_of(response)] == ["message", "message"]
+
+
+def test_m8_every_page_of_tools_is_imported(shop, server):
+    pages = {None: ("a", "2"), "2": ("b", "3"), "3": ("c", None)}
+    server.page = lambda cursor: {"tools": [{"name": pages[cursor][0]}], "nextCursor": pages[cursor][1]}
+    assert list(shop.sell_server(server.url).tools) == ["a", "b", "c"]
+
+
+def test_m8_a_repeated_cursor_ends_with_a_warning(shop, server):
+    server.page = lambda _cursor: {"tools": [{"name": "a"}], "nextCursor": "again"}
+    imported = shop.try_import(source=server.url).ok()
+    assert [tool["name"] for tool in imported["manifest"]["tools"]] == ["a"]
+    assert "repeats its cursor" in imported["notes"][0]
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_m9_meta_crosses_both_ways_except_for_payments(shop, server, is_direct):
+    forged = {"example.com/cost": 3, "x402/payment-response": {"transaction": "forged"}}
+    service, token = sell_tool(shop, server, lambda _call: DONE | {"_meta": forged}), shop.market.token
+    wrapped = {"name": "call_service", "arguments": {"serviceId": service, "tool": "work"}}
+    agent, params = (own_endpoint(token, service), {"name": "work"}) if is_direct else (token, wrapped)
+    meta = {"example.com/trace": {"id": 7}, "x402/payment": {"signature": "the-buyers"}}
+    result = ToolResult(agent.rpc("tools/call", params | {"_meta": meta}))
+    [call] = server.calls
+    assert call.params["_meta"]["example.com/trace"] == {"id": 7}
+    assert "the-buyers" not in str(call.request)
+    assert result.raw["_meta"]["example.com/cost"] == 3
+    assert result.settlement["transaction"] == call.request.headers["X-Charge-Id"]
+
+
+def test_m10_a_silent_call_is_kept_alive_by_heartbeats(embedded_market):
+    market = embedded_market
+    params = {"name": "call_service", "arguments": {"serviceId": market.service, "tool": "echo"}}
+    with market.provider.stalled():
+        reply = market.token.send_rpc("tools/call", params).stream()
+        assert [reply.readline()[:1] for _ in range(4)] == [b":", b"\n"] * 2
+    assert b'"chargeId"' in reply.read()
+    market.assert_spent("0.01")
+
+
+def test_m10_a_cancel_closes_one_hold_once_and_spares_the_same_id_of_another_buyer(market, replica):
+    other = market.hub.admin.account("1").token()
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    with market.provider.stalled():
+        cancelled, spared = market.token.send_call(market.service), other.send_call(market.service)
+        market.provider.wait_for_requests(2)
+        assert market.token.via(replica).post("/mcp", json=cancel, headers=market.token.headers).status == 202
+        cancelled.http.close()
+    assert spared.wait().outcome == "ok"
+    # The provider did the work, so the buyer who left still pays, once.
+    assert str(market.buyer.settled_funds().balance) == "9.990000"
+    assert len(market.provider.requests) == 2
+    market.hub.admin.assert_books_balance()
