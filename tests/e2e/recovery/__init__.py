@@ -1,0 +1,1 @@
+"""Recovery from faults, and the suite that looks for lost money."""

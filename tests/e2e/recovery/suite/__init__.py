@@ -1,0 +1,1 @@
+"""The fault suite and the soak. `scripts/faults --help` lists the options."""
