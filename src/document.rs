@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny};
 
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::error::{Code, Error, Result};
 
@@ -27,8 +28,20 @@ pub fn text(bytes: &[u8]) -> Result<&str> {
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    parse_with(text, DuplicateKeyPolicy::Error)
+}
+
+/// An API description is someone else's file, and its own tools let a repeated key stand.
+pub fn parse_description(text: &str) -> Result<Tree> {
+    parse_with(text, DuplicateKeyPolicy::LastWins)
+}
+
+fn parse_with<T: DeserializeOwned>(text: &str, duplicates: DuplicateKeyPolicy) -> Result<T> {
+    if text.trim().is_empty() {
+        return Err(Error::invalid("The file is empty."));
+    }
     let mut track = serde_path_to_error::Track::new();
-    read(text, Tracked::<T>(&mut track, std::marker::PhantomData)).map_err(|(line, cause)| {
+    read(text, duplicates, Tracked::<T>(&mut track, std::marker::PhantomData)).map_err(|(line, cause)| {
         let field = track.path().to_string();
         Fault::new(if matches!(field.as_str(), "." | "?") { "" } else { &field }, cause).at_line(line)
     })
@@ -58,7 +71,7 @@ impl Fault {
     /// Finds the field's line by reading the text again and stopping there.
     pub fn located_in(self, text: &str) -> Error {
         let steps: Vec<&str> = self.field.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
-        let line = read(text, Seek(&steps)).err().and_then(|(line, _)| line);
+        let line = read(text, DuplicateKeyPolicy::Error, Seek(&steps)).err().and_then(|(line, _)| line);
         self.at_line(line)
     }
 
@@ -79,16 +92,31 @@ impl From<Fault> for Error {
     }
 }
 
-fn read<T>(text: &str, seed: impl for<'de> DeserializeSeed<'de, Value = T>) -> Result<T, (Option<u64>, String)> {
-    let without_place =
-        |cause: String| cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause).to_owned();
+/// Drops the place, which is reported apart, and the advice and type names that the parsers mean for programmers.
+fn reworded(cause: &str) -> String {
+    let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
+    let cause = ["; use ", ", set Duplicate", "; set Duplicate"].iter().fold(cause, |cause, advice| {
+        cause
+            .split_once(advice)
+            .filter(|(_, rest)| rest.contains(['<', '_']) || rest.contains("Policy"))
+            .map_or(cause, |(cause, _)| cause)
+    });
+    cause.replace("invalid u32", "expected u32").replace("expected u32", "expected a whole number, without quotes")
+}
+
+fn read<T>(
+    text: &str,
+    duplicates: DuplicateKeyPolicy,
+    seed: impl for<'de> DeserializeSeed<'de, Value = T>,
+) -> Result<T, (Option<u64>, String)> {
     if text.trim_start().starts_with('{') {
         let mut reader = serde_json::Deserializer::from_str(text);
         let value = seed.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
-        return value.map_err(|cause| (Some(cause.line() as u64), without_place(cause.to_string())));
+        return value.map_err(|cause| (Some(cause.line() as u64), reworded(&cause.to_string())));
     }
     let options = serde_saphyr::options! {
         strict_booleans: true,
+        duplicate_keys: duplicates,
         // A snippet could quote a secret.
         with_snippet: false,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
@@ -100,7 +128,7 @@ fn read<T>(text: &str, seed: impl for<'de> DeserializeSeed<'de, Value = T>) -> R
         },
     };
     serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| seed.deserialize(reader))
-        .map_err(|cause| (cause.location().map(|place| place.line()), without_place(cause.to_string())))
+        .map_err(|cause| (cause.location().map(|place| place.line()), reworded(&cause.to_string())))
 }
 
 struct Tracked<'a, T>(&'a mut serde_path_to_error::Track, std::marker::PhantomData<T>);

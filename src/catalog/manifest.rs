@@ -30,6 +30,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+fn blank_if_null<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<String, D::Error> {
+    Ok(Option::deserialize(reader)?.unwrap_or_default())
+}
+
 /// Enums that people may type in any letter case.
 macro_rules! keywords {
     ($($(#[$doc:meta])* $name:ident { $default:ident = $first:literal $(, $variant:ident = $word:literal)* })*) => {$(
@@ -78,7 +82,7 @@ pub struct Manifest {
     /// Lower-case letters, digits, `-` and `_`. Over REST it may be left to the URL.
     #[serde(default)]
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "blank_if_null")]
     pub description: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
@@ -128,7 +132,7 @@ pub struct Manifest {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ToolSpec {
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "blank_if_null")]
     pub description: String,
     /// `GET` unless set.
     #[serde(skip_serializing_if = "is_default")]
@@ -148,6 +152,9 @@ pub struct ToolSpec {
     pub meters: Option<Vec<Meter>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ceiling: Option<Amount>,
+    /// MCP's hints, such as `readOnlyHint`, shown to hosts with the tool.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: Option<serde_json::Map<String, serde_json::Value>>,
     /// One wallet payment covers this tool for so long.
     #[serde(skip_serializing_if = "is_default")]
     pub pass_seconds: Option<u32>,
@@ -307,6 +314,7 @@ impl Manifest {
             "use 1 to {TOOL_NAME_MAX} letters, digits, `-` or `_`"
         );
         check_description(&tool.description)?;
+        require!(crate::digest::json_bytes(&tool.annotations).len() <= 1000, "annotations", "keep them to 1000 bytes");
         require!(
             tool.price.or(self.price).is_some(),
             "price",

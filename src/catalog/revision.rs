@@ -83,7 +83,7 @@ impl Version {
     pub fn sealed(mut manifest: Manifest, previous: Option<&Self>, id: &ServiceId, vault: &Vault) -> Result<Self> {
         let stored = previous.map(|version| version.open_auth(id, vault)).transpose()?.flatten();
         let sent_secret = manifest.auth.as_ref().and_then(Auth::secret_text).filter(|secret| secret != REDACTED);
-        if sent_secret.as_ref().is_some_and(|secret| secret.starts_with("${") && secret.ends_with('}')) {
+        if sent_secret.as_ref().is_some_and(|secret| secret.contains("${") && secret.ends_with('}')) {
             return Err(Error::invalid(
                 "`auth` still holds a ${VARIABLE}. Put the secret there, or publish with the CLI, which fills it in.",
             ));

@@ -52,14 +52,18 @@ pub fn pairs(name: &str, value: &Value, how: &Parameter, out: &mut Vec<(String, 
             out.extend(fields.iter().map(|(name, value)| (escape(name).to_string(), escaped(value))))
         }
         _ => {
-            let delimiter = match style {
-                Style::SpaceDelimited => "%20",
-                Style::PipeDelimited => "%7C",
-                Style::TabDelimited => "%09",
-                _ => ",",
-            };
+            let delimiter = escaped_delimiter(how);
             out.push((name, joined(value, delimiter, delimiter, escaped)));
         }
+    }
+}
+
+fn escaped_delimiter(how: &Parameter) -> &'static str {
+    match how.style {
+        Some(Style::SpaceDelimited) => "%20",
+        Some(Style::PipeDelimited) => "%7C",
+        Some(Style::TabDelimited) => "%09",
+        _ => ",",
     }
 }
 
@@ -91,13 +95,18 @@ pub fn in_path(name: &str, value: &Value, how: &Parameter) -> String {
             format!(";{}", query_string(&out, ";"))
         }
         Some(Style::Json) => escape(&value.to_string()).to_string(),
-        _ => joined(value, ",", after_name, escaped),
+        _ => joined(value, escaped_delimiter(how), after_name, escaped),
     }
 }
 
 pub fn in_header(value: &Value, how: &Parameter) -> String {
     match how.style {
         Some(Style::Json) => value.to_string(),
-        _ => joined(value, ",", if how.explode == Some(true) { "=" } else { "," }, |value| scalar(value).into_owned()),
+        _ => joined(
+            value,
+            &super::route::decode(escaped_delimiter(how)),
+            if how.explode == Some(true) { "=" } else { "," },
+            |value| scalar(value).into_owned(),
+        ),
     }
 }

@@ -18,13 +18,30 @@ fn is_accent(letter: char) -> bool {
     matches!(letter, '\u{0300}'..='\u{036f}' | '\u{0591}'..='\u{05c7}' | '\u{064b}'..='\u{065f}')
 }
 
+/// The script tells the language well enough for these; all Latin text is taken for English.
+fn stem(word: &str) -> CompactString {
+    let language = match word.chars().next() {
+        Some('\u{0370}'..='\u{03ff}') => Algorithm::Greek,
+        Some('\u{0400}'..='\u{04ff}') => Algorithm::Russian,
+        Some('\u{0600}'..='\u{06ff}') => Algorithm::Arabic,
+        Some('\u{0b80}'..='\u{0bff}') => Algorithm::Tamil,
+        _ => Algorithm::English,
+    };
+    let stemmer = Stemmer::create(language);
+    if word.is_ascii() {
+        stemmer.stem(word).into()
+    } else {
+        stemmer.stem(&word.replace('ß', "ss").replace('ς', "σ")).into()
+    }
+}
+
 pub fn terms(text: &str, mut found: impl FnMut(CompactString)) {
     let folded: String =
         if text.is_ascii() { text.into() } else { text.nfkd().filter(|letter| !is_accent(*letter)).nfc().collect() };
-    let stemmer = Stemmer::create(Algorithm::English);
+
     let mut emit = |word: &mut CompactString| {
         if (1..=TERM_MAX_BYTES).contains(&word.len()) {
-            found(if word.is_ascii() { stemmer.stem(word).into() } else { word.clone() });
+            found(stem(word));
         }
         word.clear();
     };
@@ -59,7 +76,7 @@ mod tests {
     fn spellings_of_one_need_meet() {
         assert_eq!(terms("getForecasts"), terms("GET forecast"));
         assert_eq!(terms("Météo"), terms("meteo"));
-        assert_eq!(terms("ПОГОДА"), ["погода"]);
+        assert_eq!(terms("ПОГОДА"), terms("погоды"));
         assert!(terms("今日の天気予報").contains(&"天気".to_owned()));
     }
 }

@@ -105,7 +105,7 @@ fn unpaid(failure: PayError<Error>) -> Error {
 
 /// An MCP server, and what pays for its tools.
 pub struct Seller {
-    server: Server,
+    server: Server<'static>,
     session: Mutex<Option<Session>>,
     payer: Option<Payer>,
 }
@@ -117,7 +117,12 @@ impl Seller {
             request = request.header("authorization", &format!("Bearer {token}"));
         }
         Self {
-            server: Server { client: Client::danger_unguarded(), url: request.url, headers: request.headers },
+            server: Server {
+                client: Client::danger_unguarded(),
+                url: request.url,
+                headers: request.headers,
+                sign: &std::convert::identity,
+            },
             session: Mutex::default(),
             payer,
         }

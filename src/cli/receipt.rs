@@ -61,6 +61,13 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
     if payload.get("transaction").or(payload.get("rowsHash")).is_none() {
         return Err(invalid(Error::invalid("The hub signed this, but it is neither a receipt nor a statement.")));
     }
+    if payload.get("rowsHash").is_some() && signed.is_object() {
+        let mut readable = signed.clone();
+        readable.as_object_mut().map(|fields| fields.remove("signature"));
+        if readable != payload {
+            return Err(invalid(Error::invalid("The signature is valid, but the statement beside it was changed.")));
+        }
+    }
     check_response(&payload, outer).map_err(invalid)?;
     check_unsigned_copies(&payload, signed, outer.get("structuredContent").unwrap_or(outer)).map_err(invalid)?;
     match (export, payload.get("rowsHash")) {
@@ -72,7 +79,8 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
         (Some(_), None) => {
             return Err(Error::invalid("`--export` goes with a signed statement, and this is a receipt."));
         }
-        (None, _) => {}
+        (None, Some(_)) => super::output::note("The rows were not checked: add `--export FILE` for that."),
+        (None, None) => {}
     }
     payload["valid"] = true.into();
     output.show(&payload, &[]);

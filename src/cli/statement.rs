@@ -95,6 +95,12 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
     output.either(&statement, || {
         let mut summary = statement.clone();
         summary["signature"].take();
+        if summary["party"] == "buyer" {
+            // These are the providers' and the operator's side of the same charges.
+            for theirs in ["earnings", "fees", "payouts"] {
+                summary[theirs].take();
+            }
+        }
         let groups = summary["groups"].take().as_array().filter(|groups| !groups.is_empty()).map(|groups| match query
             .group_by
             .as_deref()

@@ -8,6 +8,9 @@ use crate::error::Result;
 use crate::ledger::Entry;
 use crate::money::Amount;
 
+/// The start of the year 9000, which a date can still spell.
+const END_OF_TIME_MS: i64 = 2_567_655 * DAY_MS;
+
 /// Which entries a report covers.
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -30,7 +33,7 @@ impl Default for Scope {
             token: None,
             only_charges: false,
             from_ms: 0,
-            to_ms: 3_000_000 * DAY_MS,
+            to_ms: END_OF_TIME_MS,
         }
     }
 }

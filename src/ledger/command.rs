@@ -105,6 +105,9 @@ impl Command {
     pub fn refund(id: Id, charge_id: &Id, charge: &Charge, terms: RefundTerms, now_ms: i64) -> Result<Self> {
         let RefundTerms { amount, earlier, reason } = terms;
         let total = earlier + amount;
+        if earlier >= charge.amount {
+            return Err(Error::invalid("`amount`: nothing of this charge is left to refund."));
+        }
         if amount.is_zero() || total > charge.amount {
             let left = charge.amount - earlier;
             return Err(Error::invalid(format!(

@@ -95,6 +95,13 @@ impl Hold {
     pub fn capture(&self, entry: &Entry) -> Batch {
         let mut batch = self.close(self.is_open());
         entry.record(&mut batch);
+        // The journal does not know the brake's counters, so what was spent is left in them here.
+        let spent = entry.charge().map_or(0, |charge| charge.amount.micros());
+        for Reservation(key, _, window) in
+            self.reserved.iter().filter(|held| held.0.1.starts_with(keys::THROTTLE_PREFIX))
+        {
+            batch.push(Op::Add(Add::new(key.clone(), spent).in_window(*window)));
+        }
         batch
     }
 

@@ -372,7 +372,10 @@ impl<'a> Opening<'a> {
             token.described_to(&self.ancestry[0].id),
             token.per_call
         );
-        let refusal = Error::uncharged(Code::PriceTooHigh, message).with("limit", "perCall").with("approvalId", &id);
+        let refusal = Error::uncharged(Code::PriceTooHigh, message)
+            .with("limit", "perCall")
+            .with("tokenId", &token.id)
+            .with("approvalId", &id);
         Refusal::NeedsApproval { id, refusal }
     }
 }

@@ -112,6 +112,7 @@ impl Token {
             || before.rate_per_minute.is_some() && self.rate_per_minute.is_none()
             || before.services.is_some() && self.services.is_none()
             || self.delegate && !before.delegate
+            || before.labels.iter().any(|(name, value)| self.labels.get(name) != Some(value))
             || before.brake != Brake::default() && self.brake != before.brake;
         if lifted || self.check_within(before).is_err() {
             return Err(Error::new(

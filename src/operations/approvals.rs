@@ -11,14 +11,14 @@ use crate::database::{Filter, Page};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Id, ServiceId, TokenId};
 use crate::ledger::command::Command;
-use crate::ledger::{Entry, Event};
+use crate::ledger::{Entry, Event, keys};
 use crate::money::Amount;
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalView {
     pub id: Id,
-    /// `wanted`, `approved` or `denied`.
+    /// `wanted`, `approved`, `used` or `denied`.
     pub state: &'static str,
     pub token_id: TokenId,
     pub service_id: ServiceId,
@@ -46,7 +46,22 @@ fn view(approval: Approval) -> ApprovalView {
 pub async fn list(caller: &Caller) -> Result<Page<ApprovalView>> {
     let filter =
         Filter { due_after_ms: Some(caller.hub().now_ms()), ..Filter::account(caller.account(Permission::Read)?) };
-    Ok(Page::whole(caller.database().all(filter).await?).map(view))
+    let mut page = Page::whole(caller.database().all(filter).await?).map(view);
+    let left = caller
+        .hub()
+        .books
+        .store
+        .read(&page.items.iter().map(|approval| keys::approval(&approval.id)).collect::<Vec<_>>())
+        .await?;
+    for (approval, _) in page
+        .items
+        .iter_mut()
+        .zip(left)
+        .filter(|(approval, left)| approval.state == "approved" && left.as_deref() != Some(b"1"))
+    {
+        approval.state = "used";
+    }
+    Ok(page)
 }
 
 pub async fn decide(caller: &Caller, id: &str, approved: bool) -> Result<ApprovalView> {

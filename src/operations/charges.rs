@@ -77,6 +77,7 @@ pub struct RefundView {
     pub amount: Amount,
     /// The part that the operator gave back.
     pub fee: Amount,
+    pub reason: String,
     pub created_at: String,
 }
 
@@ -110,7 +111,7 @@ pub async fn list(caller: &Caller, filter: ChargeFilter) -> Result<Page<ChargeVi
             Scope { buyer: Some(claims.sub.to_string()), token: Some(claims.jti.to_string()), ..Scope::default() },
         ),
         None => {
-            let (party, scope) = Party::scope(caller, Permission::Read, filter.party, filter.account)?;
+            let (party, scope) = Party::scope(caller, Permission::Read, filter.party, filter.account).await?;
             (party, Scope { token: filter.token.filter(|_| party != Party::Provider), ..scope })
         }
     };
@@ -204,7 +205,9 @@ pub async fn refund(caller: &Caller, charge_id: &str, new: NewRefund) -> Result<
             Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
             entry => {
                 let entry = entry?;
-                caller.log(&charge.service.account(), "charge.refunded", &format!("{charge_id} by {id}")).await;
+                caller
+                    .log(&charge.service.account(), "charge.refunded", &format!("{charge_id} by {id} {reason}"))
+                    .await;
                 break entry;
             }
         }
@@ -218,6 +221,7 @@ pub async fn refund(caller: &Caller, charge_id: &str, new: NewRefund) -> Result<
                 charge_id: refund.charge,
                 amount: refund.amount,
                 fee: refund.fee,
+                reason: refund.reason,
                 created_at: rfc3339(entry.at_ms),
             })
         }

@@ -34,6 +34,8 @@ pub struct SignedStatement {
     #[serde(flatten)]
     pub statement: Statement,
     pub issuer: String,
+    /// If this is before `to`, the period had not ended.
+    pub signed_at: String,
     pub rows: u64,
     /// SHA-256 of the export as JSON Lines.
     pub rows_hash: String,
@@ -126,7 +128,7 @@ pub async fn export(
     caller: &Caller,
     query: StatementQuery,
 ) -> Result<(Format, impl Stream<Item = Result<Bytes>> + use<>)> {
-    let ((party, scope), format) = (query.scope(caller, Permission::Money)?, query.format.unwrap_or_default());
+    let ((party, scope), format) = (query.scope(caller, Permission::Money).await?, query.format.unwrap_or_default());
     caller.hub().books.flush().await?;
     let header = (format == Format::Csv).then(|| csv_lines([COLUMNS.map(str::to_owned)].iter()).map(Bytes::from));
     let rows = pages(caller.clone(), party, scope, query.through_seq.unwrap_or(i64::MAX)).await?.and_then(
@@ -144,9 +146,14 @@ pub async fn export(
 
 /// The figures are summed from the very rows that are hashed, so the two cannot differ.
 pub async fn signed(caller: &Caller, query: StatementQuery) -> Result<SignedStatement> {
-    let (hub, (party, scope)) = (caller.hub(), query.scope(caller, Permission::Money)?);
+    let (hub, (party, scope)) = (caller.hub(), query.scope(caller, Permission::Money).await?);
     hub.books.flush().await?;
-    let through_seq = caller.database().span(&scope).await?.1.min(query.through_seq.unwrap_or(i64::MAX));
+    if query.through_seq.is_some() || query.group_by.is_some() {
+        return Err(Error::invalid(
+            "A signed statement covers its whole period, so it takes no `throughSeq` and no `groupBy`.",
+        ));
+    }
+    let through_seq = caller.database().span(&scope).await?.1;
     let (mut figures, mut hash, mut rows) = (Figures::default(), Digest::hasher(), 0);
     let mut pages = std::pin::pin!(pages(caller.clone(), party, scope.clone(), through_seq).await?);
     while let Some(page) = pages.try_next().await? {
@@ -160,6 +167,7 @@ pub async fn signed(caller: &Caller, query: StatementQuery) -> Result<SignedStat
     let unsigned = SignedStatement {
         statement,
         issuer: hub.url().into(),
+        signed_at: rfc3339(hub.now_ms()),
         rows,
         rows_hash: Digest::from(hash).hex(),
         through_seq,

@@ -79,8 +79,10 @@ pub async fn from_url(
     }
     let (own_url, mut headers) = (url.to_string(), http::HeaderMap::new());
     auth.and_then(Auth::credential).inspect(|credential| add_credential(credential, &mut url, &mut headers));
-    let listed =
-        Server { client: client.clone(), url, headers }.list_tools().await.map_err(|failure| match refused {
+    let listed = Server { client: client.clone(), url, headers, sign: &std::convert::identity }
+        .list_tools()
+        .await
+        .map_err(|failure| match refused {
             Some(answer) => unreadable(&format_args!("as a description, {answer}; as an MCP server, {failure}")),
             None => unreadable(&failure),
         })?;

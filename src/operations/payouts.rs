@@ -198,6 +198,13 @@ pub async fn decide(caller: &Caller, id: &str, state: PayoutState, given: Refere
         (&caller.hub().books, Some(short_text("reference", given.reference)?).filter(|text| !text.trim().is_empty()));
     books.flush().await?;
     let payout: Payout = caller.record(Permission::Money, id).await?;
+    if (payout.state, state) == (PayoutState::Paid, PayoutState::Paid) && reference != payout.reference {
+        let first = payout.reference.unwrap_or_default();
+        return Err(Error::new(
+            Code::Conflict,
+            format!("This payout was already paid, with the reference `{first}`. Check that it was not paid twice."),
+        ));
+    }
     if payout.state == state {
         return Ok(view(payout));
     }

@@ -9,6 +9,7 @@ use super::{Caller, tokens};
 use crate::auth::Permission;
 use crate::clock::{self, DAY_MS, rfc3339};
 use crate::database::archive::kind;
+use crate::database::models::Tenant;
 use crate::database::reports::{Grouping, Scope, Total};
 use crate::error::{Error, Result};
 use crate::ids::TokenId;
@@ -123,7 +124,7 @@ pub struct Group {
 
 impl Party {
     /// Whose entries the caller is asking about.
-    pub(super) fn scope(
+    pub(super) async fn scope(
         caller: &Caller,
         permission: Permission,
         party: Option<Self>,
@@ -134,6 +135,9 @@ impl Party {
             || account.as_deref().is_some_and(|named| reach.is_some_and(|own| **own != *named))
         {
             caller.operator()?;
+        }
+        if let Some(named) = &account {
+            caller.record::<Tenant>(permission, named).await?;
         }
         let account = reach.map(ToString::to_string).or(account);
         Ok(match (party, account) {
@@ -169,8 +173,8 @@ impl Period {
 }
 
 impl StatementQuery {
-    pub(super) fn scope(&self, caller: &Caller, permission: Permission) -> Result<(Party, Scope)> {
-        let (party, scope) = Party::scope(caller, permission, self.party, self.account.clone())?;
+    pub(super) async fn scope(&self, caller: &Caller, permission: Permission) -> Result<(Party, Scope)> {
+        let (party, scope) = Party::scope(caller, permission, self.party, self.account.clone()).await?;
         let now_ms = caller.hub().now_ms();
         let whole_month = |at_ms| {
             (clock::month_start_ms(clock::month_number(at_ms)), clock::month_start_ms(clock::month_number(at_ms) + 1))
@@ -249,7 +253,7 @@ pub(super) async fn assemble(
 }
 
 pub async fn statement(caller: &Caller, query: StatementQuery) -> Result<Statement> {
-    let (party, scope) = query.scope(caller, Permission::Read)?;
+    let (party, scope) = query.scope(caller, Permission::Read).await?;
     let grouping = match query.group_by {
         Some(GroupBy::Token | GroupBy::Label) if party == Party::Provider => {
             return Err(Error::invalid(

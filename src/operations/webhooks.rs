@@ -72,12 +72,15 @@ pub async fn create(caller: &Caller, new: NewWebhook) -> Result<WebhookView> {
     events.dedup();
     caller.check_room::<Webhook>(Filter::account(account), WEBHOOKS_MAX).await?;
     let (id, low_balance) = (caller.id_for("whk", account)?, new.low_balance.or(Some(Amount::ONE)));
-    let mut webhook =
+    let webhook =
         Webhook { id, account: account.clone(), created_at_ms: hub.now_ms(), url: url.into(), events, low_balance };
     if caller.database().insert(&webhook).await? {
         caller.log(account, "webhook.created", &webhook.id).await;
     } else {
-        webhook = caller.record(Permission::Govern, &webhook.id).await?;
+        let first: Webhook = caller.record(Permission::Govern, &webhook.id).await?;
+        if (&first.url, &first.events, first.low_balance) != (&webhook.url, &webhook.events, webhook.low_balance) {
+            return Err(crate::ledger::claim::conflict());
+        }
     }
     Ok(WebhookView { secret: Some(webhook::secret(&webhook, &hub.vault)), ..view(webhook) })
 }

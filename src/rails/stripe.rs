@@ -91,6 +91,9 @@ impl Stripe {
         let answer = self.client.fetch(request, 1 << 20, Duration::from_secs(30)).await;
         let session: Value =
             answer.as_ref().ok().and_then(|answer| serde_json::from_slice(&answer.body).ok()).unwrap_or_default();
+        if session["error"]["type"] == "idempotency_error" {
+            return Err(crate::ledger::claim::conflict());
+        }
         session["url"].as_str().map(str::to_owned).ok_or_else(|| {
             tracing::warn!(failure = ?answer.err(), kind = %session["error"]["type"], code = %session["error"]["code"], "Stripe made no checkout");
             Error::uncharged(Code::Unavailable, "Stripe did not open a checkout. Try again, or tell the operator.")

@@ -24,7 +24,9 @@ const HANDSHAKE_VERSION: &str = "2025-11-25";
 const SESSION_HEADER: &str = "mcp-session-id";
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Server {
+pub struct Server<'a> {
+    /// The last change to each request.
+    pub sign: &'a (dyn Fn(Request) -> Request + Sync),
     pub client: Client,
     pub url: Url,
     pub headers: HeaderMap,
@@ -84,7 +86,7 @@ fn client_info() -> Value {
     json!({ "name": "stallage", "version": env!("CARGO_PKG_VERSION") })
 }
 
-impl Server {
+impl Server<'_> {
     pub async fn connect(&self) -> Result<Session, Failure> {
         let stateless = Session { version: STATELESS_VERSION.into(), ..Session::default() };
         if let Answer::Rpc(Ok(found)) = self.request(&stateless, "server/discover", json!({}), &drop).await?
@@ -147,14 +149,14 @@ impl Server {
                 request = request.header("mcp-name", &header_text(name));
             }
         }
-        self.client.send(request).await
+        self.client.send((self.sign)(request)).await
     }
 
     /// Lets the server free a session. It may refuse, and that is fine.
     pub async fn end(&self, session: &Session) {
         if session.id.is_some() {
             let request = self.addressed(session, Request { method: Method::DELETE, ..Request::get(self.url.clone()) });
-            let _ = within(Duration::from_secs(2), self.client.send(request)).await;
+            let _ = within(Duration::from_secs(2), self.client.send((self.sign)(request))).await;
         }
     }
 

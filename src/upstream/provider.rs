@@ -113,27 +113,27 @@ impl Visit {
         if let Some(credential) = listing.credential.as_ref().filter(|_| tool.gets_credential) {
             add_credential(credential, &mut request.url, &mut request.headers);
         }
-        let (seconds, target) = (stamp.now_ms / 1000, &request.url[url::Position::BeforePath..]);
-        let signed =
-            format!("{seconds}.{}.{}.{target}.{}", stamp.charge, request.method, Digest::of(&request.body).hex());
-        let signature =
-            format!("t={seconds},v1={}", hmac_sha256(listing.signing_secret.as_bytes(), signed.as_bytes()).hex());
         let optional = [("x-buyer-id", &stamp.buyer), ("traceparent", &stamp.traceparent)];
         optional
             .into_iter()
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
-            .chain([
-                ("x-charge-id", &*stamp.charge),
-                ("idempotency-key", &stamp.idempotency_key),
-                ("x-stallage-signature", &signature),
-            ])
+            .chain([("x-charge-id", &*stamp.charge), ("idempotency-key", &stamp.idempotency_key)])
             .fold(request, |request, (name, value)| request.header(name, value))
+    }
+
+    /// Lets the provider check that this exact request came from the hub.
+    pub fn signed(&self, request: Request) -> Request {
+        let (seconds, target) = (self.stamp.now_ms / 1000, &request.url[url::Position::BeforePath..]);
+        let text =
+            format!("{seconds}.{}.{}.{target}.{}", self.stamp.charge, request.method, Digest::of(&request.body).hex());
+        let signature = hmac_sha256(self.listing.signing_secret.as_bytes(), text.as_bytes()).hex();
+        request.header("x-stallage-signature", &format!("t={seconds},v1={signature}"))
     }
 
     pub async fn make(&self, client: &Client, sessions: &Sessions) -> Result<Exchange, Failure> {
         let exchange = async {
             match &self.outgoing {
-                Outgoing::Http(_) => self.read_http(client.send(self.request()).await?).await,
+                Outgoing::Http(_) => self.read_http(client.send(self.signed(self.request())).await?).await,
                 Outgoing::Mcp(params) => Box::pin(self.call_mcp(client, sessions, params)).await,
             }
         };
@@ -176,7 +176,7 @@ impl Visit {
 
     async fn call_mcp(&self, client: &Client, sessions: &Sessions, params: &Value) -> Result<Exchange, Failure> {
         let Request { url, headers, .. } = self.request();
-        let server = Server { client: client.clone(), url, headers };
+        let server = Server { client: client.clone(), url, headers, sign: &|request| self.signed(request) };
         let mut params = params.clone();
         self.attempt.add_to_params(&mut params);
         if self.progress.is_some() {

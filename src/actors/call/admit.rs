@@ -130,9 +130,14 @@ impl<'a> Applicant<'a, '_> {
                 },
                 Err(Refusal::NeedsApproval { id, refusal }) => {
                     // A call never waits long for the database; the next refusal asks again.
-                    let _ =
+                    let asked =
                         tokio::time::timeout(Duration::from_secs(1), Box::pin(self.ask_for_approval(id, &quote))).await;
-                    return Err(refusal);
+                    let denied = "The price is above the token's `perCall`, and the account's owner denied this call. Do not repeat it; choose a cheaper service. Nothing was charged.";
+                    return Err(if asked == Ok(Ok(Some(false))) {
+                        Error { message: denied.into(), ..refusal }
+                    } else {
+                        refusal
+                    });
                 }
                 Err(Refusal::Denied(refusal)) => return Err(refusal),
                 Err(other) => return Err(Error::internal(format_args!("the session passed on {other:?}"))),
@@ -228,20 +233,21 @@ impl<'a> Applicant<'a, '_> {
         }
     }
 
-    async fn ask_for_approval(&self, id: Id, quote: &Quote) -> Result<()> {
-        let Funding::Token(claims) = self.funding else { return Ok(()) };
+    /// Gives an owner's decision, if there is one.
+    async fn ask_for_approval(&self, id: Id, quote: &Quote) -> Result<Option<bool>> {
+        let Funding::Token(claims) = self.funding else { return Ok(None) };
         let (hub, now_ms): (&Hub, _) = (&self.desk.hub, self.desk.hub.now_ms());
         let database = &hub.books.database;
         // One that was approved has been used, or this call would have passed; one that was denied stays denied.
-        let is_known = database
+        let known = database
             .get::<Approval>(&id)
             .await?
-            .is_some_and(|known| known.approved != Some(true) && known.expires_at_ms > now_ms);
-        if is_known
+            .filter(|known| known.approved != Some(true) && known.expires_at_ms > now_ms);
+        if known.is_some()
             || database.count::<Approval>(Filter { due_after_ms: Some(now_ms), ..Filter::account(&claims.sub) }).await?
                 >= OPEN_APPROVALS_MAX
         {
-            return Ok(());
+            return Ok(known.and_then(|known| known.approved));
         }
         let arguments = match &self.call.target {
             Target::Tool { arguments, .. } => arguments.to_string(),
@@ -262,6 +268,6 @@ impl<'a> Applicant<'a, '_> {
             expires_at_ms: now_ms + DAY_MS,
         };
         database.put(&approval).await?;
-        webhooks::approval_wanted(hub, &approval).await
+        webhooks::approval_wanted(hub, &approval).await.map(|()| None)
     }
 }

@@ -46,7 +46,7 @@ pub async fn rehearse(desk: &Desk, listing: &Arc<Listing>, target: &Target) -> R
         may_stream: false,
         progress: None,
     };
-    let mut sent = visit.request();
+    let mut sent = visit.signed(visit.request());
     if let Outgoing::Mcp(params) = &visit.outgoing {
         sent.body = json_bytes(params).into();
     }

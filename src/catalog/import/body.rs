@@ -101,6 +101,11 @@ fn add_body(mut body: Body<'_>, security: &Security, arguments: &mut Arguments) 
     let has_fields = matches!(kind, BodyKind::Json | BodyKind::Form | BodyKind::Multipart);
     let mut fields = Vec::new();
     if has_fields {
+        for name in body.schema.get("required").map(|required| list(required).to_vec()).unwrap_or_default() {
+            if let (Some(Value::Object(properties)), Value::String(name)) = (body.schema.get_mut("properties"), name) {
+                properties.entry(name).or_insert_with(|| json!({}));
+            }
+        }
         prepare_fields(&mut body.schema, kind, body.encoding, security, &mut fields);
     }
     let is_plain_object = has_fields && body.schema.contains_key("properties") && !body.schema.contains_key("anyOf");
@@ -158,6 +163,12 @@ fn prepare_fields(
             if kind != BodyKind::Json {
                 read_style(&encoding[name], &mut how);
                 how.file = kind == BodyKind::Multipart && mark_files(property);
+                // In multipart an object goes as JSON unless a style is written, so even the default style must be kept.
+                if kind == BodyKind::Multipart
+                    && encoding[name].get("style").or(encoding[name].get("explode")).is_some()
+                {
+                    how.style.get_or_insert(Style::Form);
+                }
                 if !how.file && encoding[name]["contentType"] == "application/json" {
                     how.style = Some(Style::Json);
                 }

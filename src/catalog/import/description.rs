@@ -102,10 +102,14 @@ impl<'a> Description<'a> {
         };
         if self.is_swagger {
             let schemes = list(&self.root["schemes"]);
-            let only_http = schemes.contains(&"http".into()) && !schemes.contains(&"https".into());
+            let offers = |wanted| schemes.iter().any(|scheme| scalar(scheme).trim().eq_ignore_ascii_case(wanted));
+            let only_http = offers("http") && !offers("https");
             let scheme =
                 location.filter(|_| schemes.is_empty()).map_or(if only_http { "http" } else { "https" }, Url::scheme);
-            let host = self.root["host"].as_str().map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+            let host = self.root["host"].as_str().map(|host| host.trim().trim_end_matches('/'));
+            let host = host
+                .map(|host| if host.contains("://") { host.into() } else { format!("{scheme}://{host}") })
+                .unwrap_or_default();
             return absolute(format!("{host}/{}", scalar(&self.root["basePath"]).trim_start_matches('/')));
         }
         let levels =
@@ -113,7 +117,7 @@ impl<'a> Description<'a> {
         let Some(servers) = levels.map(|level| list(&level["servers"])).find(|servers| !servers.is_empty()) else {
             return absolute("/".into());
         };
-        servers.iter().find_map(|server| {
+        let urls = servers.iter().filter_map(|server| {
             let fill = |url: String, (name, variable): (&String, &Value)| {
                 url.replace(
                     &format!("{{{name}}}"),
@@ -123,7 +127,9 @@ impl<'a> Description<'a> {
             Some(entries(&server["variables"]).fold(server["url"].as_str()?.to_owned(), fill))
                 .filter(|url| !url.contains('{'))
                 .and_then(absolute)
-        })
+        });
+        // A development server is often listed before the real one.
+        urls.min_by_key(|url| !url.starts_with("https:"))
     }
 }
 

@@ -32,12 +32,13 @@ pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported
             .filter(|schema| schema.is_object())
             .cloned()
             .unwrap_or_else(|| json!({ "type": "object" }));
-        remove_unusable_patterns(&mut input);
+        remove_unusable_keywords(&mut input);
         let about = listed["description"].as_str().or(listed["title"].as_str()).unwrap_or_default();
         let tool = ToolSpec {
             upstream_name: (name != own_name).then(|| own_name.clone()),
             name,
             description: shortened(about.trim(), DESCRIPTION_MAX_CHARS - 1),
+            annotations: annotations(listed),
             parameters: entries(&input["properties"]).filter_map(header_copy).collect(),
             input: InputSchema::new(&input),
             ..ToolSpec::default()
@@ -61,19 +62,36 @@ pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported
     finish(Imported { manifest, skipped, notes: listed.warnings })
 }
 
+fn annotations(listed: &Value) -> Option<serde_json::Map<String, Value>> {
+    let hints = entries(&listed["annotations"]).filter(|(name, hint)| name.ends_with("Hint") && hint.is_boolean());
+    let title = listed["title"]
+        .as_str()
+        .or(listed["annotations"]["title"].as_str())
+        .map(|title| ("title".into(), shortened(title, 100).into()));
+    Some(title.into_iter().chain(hints.take(8).map(|(name, hint)| (name.clone(), hint.clone()))).collect())
+        .filter(|all: &serde_json::Map<_, _>| !all.is_empty())
+}
+
 /// The server wants a marked argument repeated in a header.
 fn header_copy((argument, schema): (&String, &Value)) -> Option<(String, Parameter)> {
     let name = Some(format!("Mcp-Param-{}", schema["x-mcp-header"].as_str()?));
     Some((argument.clone(), Parameter { place: Place::Header, name, ..Parameter::default() }))
 }
 
-fn remove_unusable_patterns(schema: &mut Value) {
+/// Patterns that cannot be matched in linear time, and older drafts' spellings, are left for the server to check.
+fn remove_unusable_keywords(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
-            fields.retain(|keyword, value| keyword != "pattern" || value.as_str().is_none_or(is_usable_pattern));
-            fields.values_mut().for_each(remove_unusable_patterns);
+            fields.retain(|keyword, value| match (keyword.as_str(), &*value) {
+                ("pattern", Value::String(pattern)) => is_usable_pattern(pattern),
+                ("items", Value::Array(_)) | ("required" | "exclusiveMinimum" | "exclusiveMaximum", Value::Bool(_)) => {
+                    false
+                }
+                _ => true,
+            });
+            fields.values_mut().for_each(remove_unusable_keywords);
         }
-        Value::Array(items) => items.iter_mut().for_each(remove_unusable_patterns),
+        Value::Array(items) => items.iter_mut().for_each(remove_unusable_keywords),
         _ => {}
     }
 }

@@ -76,7 +76,7 @@ impl Options {
 
 /// `location` is where the description was fetched from, against which a relative server URL is resolved.
 pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> Result<Imported> {
-    let document::Tree(root) = document::parse(document::text(bytes)?)?;
+    let document::Tree(root) = document::parse_description(document::text(bytes)?)?;
     let description = Description::new(&root)?;
     let (operations, mut skipped) = description.operations();
     let names = names::for_tools(operations.iter().map(|operation| (operation.preferred_name(), operation.label())));
@@ -181,5 +181,6 @@ fn plain_text(text: &Value, chars_max: usize) -> String {
     for word in text.as_str().unwrap_or_default().split_whitespace().take(chars_max / 2) {
         line.extend([word.trim_start_matches("<p>").trim_end_matches("</p>"), " "]);
     }
+    line.retain(|letter| !letter.is_control());
     shortened(line.trim(), chars_max)
 }

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 use crate::catalog::manifest::TOOL_NAME_MAX;
 use crate::digest::Digest;
 
@@ -9,7 +12,7 @@ const ARGUMENT_NAME_MAX: usize = 64;
 
 /// `getPetByID` and `repos/get-content` become `get_pet_by_id` and `repos_get_content`.
 pub fn snake_case(text: &str) -> String {
-    let letters: Vec<char> = text.chars().collect();
+    let letters: Vec<char> = text.nfkd().filter(|letter| !is_combining_mark(*letter)).collect();
     let mut name = String::new();
     for (index, letter) in letters.iter().enumerate() {
         let before = index.checked_sub(1).map_or(' ', |index| letters[index]);

@@ -26,12 +26,15 @@ pub struct Arguments {
 
 impl Arguments {
     /// `how.name` is the provider's name for it.
-    pub fn add(&mut self, mut how: Parameter, schema: Map<String, Value>, required: bool) {
+    pub fn add(&mut self, mut how: Parameter, mut schema: Map<String, Value>, required: bool) {
         let place = format!("{:?}", how.place).to_lowercase();
         let argument = names::for_argument(how.name.as_deref().unwrap_or_default(), &place, |name| {
             self.properties.contains_key(name)
         });
         how.name.take_if(|name| *name == argument);
+        if let Some(own_name) = how.name.as_ref().filter(|name| !name.is_ascii()) {
+            schema.insert("title".into(), own_name.as_str().into());
+        }
         self.required.extend(required.then(|| argument.clone()));
         self.properties.insert(argument.clone(), schema.into());
         self.parameters.insert(argument, how);
@@ -49,20 +52,35 @@ pub fn tool<'a>(
     if about.is_empty() {
         about = operation.label();
     }
+    let parameters = description.parameters(operation)?;
+    let (path, in_query) = usable_path(operation.path, &parameters);
     let mut tool = ToolSpec {
         name,
         description: if operation.fields["deprecated"] == true { format!("Deprecated. {about}") } else { about },
         method: Some(operation.method.to_uppercase()),
-        // A `#suffix` only keeps two entries for one path apart.
-        path: operation.path.split('#').next().map(|path| format!("/{}", path.trim_start_matches('/'))),
+        path: Some(path),
         ..ToolSpec::default()
     };
     let template = Template::parse(&tool.path()).map_err(|problem| format!("its path is unusable: {problem}"))?;
-    let parameters = description.parameters(operation)?;
     for depth_max in DEPTHS {
         schemas.restart(depth_max);
         let mut arguments = Arguments::default();
         add_parameters(description, schemas, &parameters, &template, security, &mut arguments)?;
+        for (name, placeholder) in &in_query {
+            let is_declared = |place: &str, wanted: &str| {
+                parameters.iter().find(|parameter| parameter["in"] == place && parameter["name"] == wanted)
+            };
+            if is_declared("query", name).is_none() {
+                let schema = is_declared("path", placeholder)
+                    .map(|parameter| read_parameter(description, schemas, parameter, Place::Query))
+                    .transpose()?;
+                arguments.add(
+                    Parameter { name: Some(name.clone()), ..Parameter::default() },
+                    schema.map(|(_, schema)| schema).unwrap_or_default(),
+                    true,
+                );
+            }
+        }
         tool.body = body::add(description, schemas, operation, &parameters, security, &mut arguments)?;
         let Arguments { properties, required, parameters, allows_others } = arguments;
         let mut input = json!({ "type": "object", "properties": properties });
@@ -79,6 +97,34 @@ pub fn tool<'a>(
     }
     drop_defaults(&mut tool, &template);
     check(tool, Kind::Http)
+}
+
+/// Reads the ways in which people bend a path: `#suffix`, `:id`, `{+id}`, and `?q={q}`. Also gives the query names that
+/// were written with a placeholder, each with that placeholder.
+fn usable_path(written: &str, parameters: &[&Value]) -> (String, Vec<(String, String)>) {
+    let written = written.split('#').next().unwrap_or_default().replace("{+", "{").replace("+}", "}");
+    let (path, query) = written.split_once('?').unwrap_or((&written, ""));
+    let is_declared =
+        |name: &&str| parameters.iter().any(|parameter| parameter["in"] == "path" && parameter["name"] == *name);
+    let segments = path.trim_start_matches('/').split('/').map(|segment| {
+        segment.strip_prefix(':').filter(is_declared).map_or(segment.into(), |name| format!("{{{name}}}"))
+    });
+    let (filled, fixed): (Vec<_>, Vec<_>) =
+        query.split('&').filter(|pair| !pair.is_empty()).partition(|pair| pair.contains("={") && pair.ends_with('}'));
+    let path = format!(
+        "/{}{}{}",
+        segments.collect::<Vec<_>>().join("/"),
+        if fixed.is_empty() { "" } else { "?" },
+        fixed.join("&")
+    );
+    (
+        path,
+        filled
+            .iter()
+            .filter_map(|pair| pair.trim_end_matches('}').split_once("={"))
+            .map(|(name, placeholder)| (name.into(), placeholder.into()))
+            .collect(),
+    )
 }
 
 /// Puts a tool through the checks that publishing will, so that an odd one is skipped and the rest register.
@@ -133,13 +179,13 @@ pub fn read_parameter<'a>(
 ) -> Result<(Parameter, Map<String, Value>), String> {
     let mut how = Parameter { place, name: parameter["name"].as_str().map(str::to_owned), ..Parameter::default() };
     let written = if description.is_swagger {
-        if parameter["type"] == "array" && matches!(place, Place::Query | Place::Body) {
+        if parameter["type"] == "array" {
             (how.style, how.explode) = match parameter["collectionFormat"].as_str() {
                 Some("multi") => (None, None),
                 Some("ssv") => (Some(Style::SpaceDelimited), None),
                 Some("tsv") => (Some(Style::TabDelimited), None),
                 Some("pipes") => (Some(Style::PipeDelimited), None),
-                _ => (None, Some(false)),
+                _ => (None, matches!(place, Place::Query | Place::Body).then_some(false)),
             };
         }
         parameter

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::description::{Description, entries, list};
 use super::plain_text;
+use crate::catalog::media::BodyKind;
 use crate::catalog::schema;
 
 /// Schemas visited for one tool before the converter gives up on a depth.
@@ -22,18 +23,27 @@ pub struct Converter<'a> {
     description: &'a Description<'a>,
     depth_max: Cell<usize>,
     visits: Cell<usize>,
+    /// The names of the read-only properties met in this tool.
+    read_only: RefCell<Vec<&'a str>>,
     usable_patterns: RefCell<HashMap<&'a str, bool>>,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(description: &'a Description<'a>) -> Self {
-        Self { description, depth_max: Cell::new(0), visits: Cell::new(0), usable_patterns: RefCell::default() }
+        Self {
+            description,
+            depth_max: Cell::new(0),
+            visits: Cell::new(0),
+            read_only: RefCell::default(),
+            usable_patterns: RefCell::default(),
+        }
     }
 
     /// Starts on a tool. Objects nested deeper than `depth_max` keep only their type.
     pub fn restart(&self, depth_max: usize) {
         self.depth_max.set(depth_max);
         self.visits.set(0);
+        self.read_only.take();
     }
 
     pub fn gave_up(&self) -> bool {
@@ -53,6 +63,12 @@ impl<'a> Converter<'a> {
             inside.push(schema);
             self.nested_keywords(schema, depth, inside, &mut out)?;
             inside.pop();
+        }
+        // Model APIs refuse an array that does not say what it holds.
+        if inside.last().is_none_or(|outer| outer.get("allOf").is_none())
+            && out.get("type").is_some_and(|kind| kind == "array")
+        {
+            out.entry("items").or_insert_with(|| json!({}));
         }
         if !std::ptr::eq(written, schema) && written["description"].is_string() {
             out.extend(description(written, depth));
@@ -102,10 +118,8 @@ impl<'a> Converter<'a> {
                 out.insert(exclusive.into(), limit);
             }
         }
-        let is_bytes = schema["contentMediaType"].is_string()
-            && schema.get("contentEncoding").is_none()
-            && schema["type"] != "string";
-        if is_bytes || schema["contentMediaType"] == "application/octet-stream" {
+        let is_raw = |media_type| schema["type"] != "string" || BodyKind::of(media_type) == BodyKind::Binary;
+        if schema["contentMediaType"].as_str().is_some_and(is_raw) && schema.get("contentEncoding").is_none() {
             out.insert("format".into(), "binary".into());
         }
         out
@@ -118,16 +132,15 @@ impl<'a> Converter<'a> {
         inside: &mut Vec<&'a Value>,
         out: &mut Fields,
     ) -> Result<(), String> {
-        let (mut properties, mut read_only) = (Fields::new(), Vec::new());
-        let mut required: Vec<&str> = list(&schema["required"]).iter().filter_map(Value::as_str).collect();
+        let mut properties = Fields::new();
+        let required: Vec<&str> = list(&schema["required"]).iter().filter_map(Value::as_str).collect();
         for (name, property) in entries(&schema["properties"]) {
             if property["readOnly"] == true || self.description.resolve(property)?["readOnly"] == true {
-                read_only.push(name.as_str());
+                self.read_only.borrow_mut().push(name);
             } else {
                 properties.insert(name.clone(), self.walk(property, depth + 1, inside)?.into());
             }
         }
-        required.retain(|name| !read_only.contains(name));
         if !properties.is_empty() {
             out.insert("properties".into(), properties.into());
         }
@@ -159,6 +172,15 @@ impl<'a> Converter<'a> {
         for part in list(&schema["allOf"]) {
             merge(out, self.walk(part, depth, inside)?);
         }
+        // One part of an `allOf` may require what another marks as read-only.
+        if let Some(Value::Array(mut required)) = out.get("required").cloned() {
+            let is_sent = |name: &str| {
+                out.get("properties").is_some_and(|properties| properties.get(name).is_some())
+                    || !self.read_only.borrow().contains(&name)
+            };
+            required.retain(|name| name.as_str().is_some_and(is_sent));
+            out.insert("required".into(), required.into());
+        }
         Ok(())
     }
 
@@ -167,9 +189,9 @@ impl<'a> Converter<'a> {
     }
 }
 
-/// Look-around and back-references cannot be matched in linear time.
+/// Look-around and back-references cannot be matched in linear time, and a JavaScript literal would match nothing.
 pub fn is_usable_pattern(pattern: &str) -> bool {
-    schema::compile(&json!({ "pattern": pattern })).is_ok()
+    !pattern.starts_with("/^") && schema::compile(&json!({ "pattern": pattern })).is_ok()
 }
 
 pub fn description(schema: &Value, depth: usize) -> Option<(String, Value)> {

@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use super::description::{Description, Operation, entries, list};
 use crate::catalog::credential::Auth;
+use crate::catalog::style::scalar;
 
 #[derive(Default)]
 pub struct Security {
     pub auth: Option<Auth>,
-    /// The names of API keys, in lower case.
-    key_names: Vec<String>,
+    /// The name, in lower case, and the place of each API key.
+    keys: Vec<(String, String)>,
 }
 
 impl Security {
@@ -21,10 +22,13 @@ impl Security {
         let repeats_token = matches!(name.as_str(), "token" | "access_token")
             && self.auth.is_some()
             && (place == "header"
-                || about.is_empty() && place != "body"
+                || about.is_empty() && place == "formData"
                 || about.contains("authentication")
                 || about.contains("access token"));
-        place != "path" && (self.key_names.contains(&name) || repeats_token)
+        let is_key = |(key, own_place): &(String, String)| {
+            *key == name && (own_place == place || own_place == "query" && place == "formData")
+        };
+        place != "path" && (self.keys.iter().any(is_key) || repeats_token)
     }
 }
 
@@ -51,8 +55,43 @@ pub fn choose(
     let variable = |what: &str| format!("{}_{what}", service.to_uppercase().replace('-', "_"));
     let usable =
         schemes.iter().rev().filter_map(|(name, scheme)| Some((uses(name), auth_of(scheme, &variable)?, *scheme)));
-    let chosen = usable.max_by_key(|(uses, auth, scheme)| (*uses, scheme["type"] == "apiKey", auth.bearer.is_some()));
-    if let Some((_, auth, scheme)) = &chosen {
+    // A description that never says where its schemes apply is taken to need them everywhere.
+    let says_where = root.get("security").is_some()
+        || operations.iter().any(|(operation, _)| operation.fields.get("security").is_some());
+    let chosen = usable
+        .filter(|(uses, ..)| *uses > 0 || !says_where)
+        .max_by_key(|(uses, auth, scheme)| (*uses, scheme["type"] == "apiKey", auth.bearer.is_some()));
+    let chosen_scheme = chosen.as_ref().map(|(.., scheme)| *scheme);
+    let is_needed_too = |name: &str| {
+        let options =
+            operations.iter().map(|(operation, _)| list(operation.fields.get("security").unwrap_or(&root["security"])));
+        options
+            .into_iter()
+            .any(|options| !options.is_empty() && options.iter().all(|option| option.get(name).is_some()))
+    };
+    for (name, _) in schemes.iter().filter(|(name, scheme)| chosen_scheme != Some(scheme) && is_needed_too(name)) {
+        notes.push(format!("Some operations need the scheme `{name}`, which is not sent: `auth` holds one key or password. A value that is not secret can go under `headers`."));
+    }
+    if chosen_scheme.is_some_and(|scheme| matches!(scheme["type"].as_str(), Some("oauth2" | "openIdConnect"))) {
+        notes.push("The hub does not run OAuth flows: give it a long-lived access token.".into());
+    }
+    let auth = chosen.map(|(_, auth, _)| auth).or_else(|| {
+        let parameters =
+            operations.iter().filter_map(|(operation, _)| description.parameters(operation).ok()).flatten();
+        let is_credential = |parameter: &&Value| {
+            parameter["in"] == "header" && scalar(&parameter["name"]).eq_ignore_ascii_case("authorization")
+        };
+        if !parameters.filter(is_credential).map(|parameter| parameter["required"] == true).max()? {
+            notes.push("The API takes an optional Authorization header. Add `auth` to send one.".into());
+            return None;
+        }
+        Some(Auth {
+            header: Some("Authorization".into()),
+            secret: Some(format!("${{{}}}", variable("API_KEY"))),
+            ..Auth::default()
+        })
+    });
+    if let Some(auth) = &auth {
         let variables = if auth.username.is_some() {
             format!("{} and {}", variable("USERNAME"), variable("PASSWORD"))
         } else {
@@ -61,21 +100,18 @@ pub fn choose(
         notes.push(format!(
             "The API takes a credential. Set {variables} in the environment before publishing, or remove `auth`."
         ));
-        if matches!(scheme["type"].as_str(), Some("oauth2" | "openIdConnect")) {
-            notes.push("The hub does not run OAuth flows: give it a long-lived access token.".into());
-        }
     }
-    let key_names = schemes
-        .iter()
-        .filter(|(_, scheme)| scheme["type"] == "apiKey")
-        .filter_map(|(_, scheme)| scheme["name"].as_str());
-    Security { auth: chosen.map(|(_, auth, _)| auth), key_names: key_names.map(str::to_lowercase).collect() }
+    let key = |(_, scheme): &(_, &Value)| {
+        Some((scheme["name"].as_str()?.to_lowercase(), scheme["in"].as_str()?.to_lowercase()))
+    };
+    Security { auth, keys: schemes.iter().filter(|(_, scheme)| scheme["type"] == "apiKey").filter_map(key).collect() }
 }
 
 fn auth_of(scheme: &Value, variable: &impl Fn(&str) -> String) -> Option<Auth> {
     let placeholder = |what: &str| Some(format!("${{{}}}", variable(what)));
     let word = |field: &str| scheme[field].as_str().unwrap_or_default().to_lowercase();
-    let (name, secret) = (scheme["name"].as_str().map(str::to_owned), placeholder("API_KEY"));
+    let (name, secret) =
+        (scheme["name"].as_str().filter(|name| !name.contains("${")).map(str::to_owned), placeholder("API_KEY"));
     let auth = match (word("type").as_str(), word("in").as_str(), word("scheme").as_str()) {
         ("apikey", "header", _) => Auth { header: name, secret, ..Auth::default() },
         ("apikey", "query", _) => Auth { query: name, secret, ..Auth::default() },

@@ -1,6 +1,6 @@
 //! Places a tool's arguments in the path, the query, headers, cookies and the body.
 
-use http::header::{CONTENT_TYPE, COOKIE};
+use http::header::{ACCEPT, CONTENT_TYPE, COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
@@ -57,6 +57,7 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
     {
         headers.insert(COOKIE, cookies);
     }
+    headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.8"));
     let encoded = match whole_body {
         Some(argument) => arguments.get(argument).map(|value| body::whole(spec, argument, value)).transpose()?,
         None => (has_body || !fields.is_empty()).then(|| body::of_fields(spec, &fields)).transpose()?,

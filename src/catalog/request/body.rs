@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::wrong;
 use crate::catalog::manifest::{Parameter, Style, ToolSpec};
 use crate::catalog::media::BodyKind;
+use crate::catalog::route::decode;
 use crate::catalog::style;
 use crate::digest::json_bytes;
 use crate::error::Result;
@@ -75,27 +76,39 @@ pub fn of_fields(spec: &ToolSpec, fields: &[Field<'_>]) -> Result<Encoded> {
 fn multipart(fields: &[Field<'_>]) -> Result<Encoded> {
     let (boundary, mut body) = (random_secret("part"), Vec::new());
     let quoted = |text: &str| text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
+    let mut add = |name: &str, headers: &str, bytes: &[u8]| {
+        body.extend(
+            format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{}\"{headers}\r\n\r\n", quoted(name))
+                .bytes(),
+        );
+        body.extend([bytes, b"\r\n"].concat());
+    };
     for Field { name, value, how } in fields {
+        let has_style = !how.file && how.style != Some(Style::Json) && (how.style.is_some() || how.explode.is_some());
+        if has_style {
+            let mut pairs = Vec::new();
+            style::pairs(name, value, how, &mut pairs);
+            pairs.iter().for_each(|(name, value)| add(&decode(name), "", decode(value).as_bytes()));
+            continue;
+        }
         let parts = match value {
             Value::Null => &[][..],
-            Value::Array(items) if how.explode != Some(false) && how.style != Some(Style::Json) => items,
+            Value::Array(items) if how.style != Some(Style::Json) => items,
             one => std::slice::from_ref(*one),
         };
         for part in parts {
-            let (headers, bytes) = if how.file {
+            if how.file {
                 let file = File::read(name, part)?;
-                (format!("; filename=\"{}\"\r\nContent-Type: {}", quoted(&file.name), file.media_type), file.bytes)
+                add(
+                    name,
+                    &format!("; filename=\"{}\"\r\nContent-Type: {}", quoted(&file.name), file.media_type),
+                    &file.bytes,
+                );
             } else if part.is_object() || how.style == Some(Style::Json) {
-                ("\r\nContent-Type: application/json".into(), json_bytes(part))
+                add(name, "\r\nContent-Type: application/json", &json_bytes(part));
             } else {
-                (String::new(), style::in_header(part, how).into_bytes())
-            };
-            body.extend(
-                format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{}\"{headers}\r\n\r\n", quoted(name))
-                    .bytes(),
-            );
-            body.extend(bytes);
-            body.extend(b"\r\n");
+                add(name, "", style::scalar(part).as_bytes());
+            }
         }
     }
     body.extend(format!("--{boundary}--\r\n").bytes());
@@ -119,7 +132,7 @@ impl<'a> File<'a> {
         let media_type = described.split(';').next().filter(|media_type| media_type.parse::<mime::Mime>().is_ok());
         let name = described.split(';').find_map(|parameter| parameter.strip_prefix("name="));
         Ok(Self {
-            name: name.map_or_else(|| argument.into(), crate::catalog::route::decode),
+            name: name.map_or_else(|| argument.into(), decode),
             media_type: media_type.unwrap_or("application/octet-stream"),
             bytes: BASE64.decode(encoded.trim()).map_err(|_| unreadable())?,
         })

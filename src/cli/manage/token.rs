@@ -4,6 +4,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::{Ask, Once, Paging, Quiet, name_and_value};
+use crate::ledger::token::{Brake, Labels};
 use crate::money::Amount;
 
 #[derive(Subcommand)]
@@ -97,16 +98,16 @@ impl Limits {
     fn with(self, more: Value) -> Value {
         let has_brake = self.brake_repeats.is_some() || self.brake_spend.is_some();
         let given = json!({
-            "name": self.name,
-            "perCall": self.per_call,
-            "perDay": self.per_day,
-            "perMonth": self.per_month,
-            "ratePerMinute": self.rate_per_minute,
-            "services": self.services,
-            "delegate": self.delegate,
-            "autoPay": self.auto_pay,
-            "labels": self.labels.map(crate::ledger::token::Labels::from_iter),
-            "brake": has_brake.then(|| json!({ "repeatsPerMinute": self.brake_repeats, "spendPerMinute": self.brake_spend })),
+                    "name": self.name,
+                    "perCall": self.per_call,
+                    "perDay": self.per_day,
+                    "perMonth": self.per_month,
+                    "ratePerMinute": self.rate_per_minute,
+                    "services": self.services,
+                    "delegate": self.delegate,
+                    "autoPay": self.auto_pay,
+                    "labels": self.labels.map(Labels::from_iter),
+                    "brake": has_brake.then_some(Brake { repeats_per_minute: self.brake_repeats, spend_per_minute: self.brake_spend }),
         });
         let fields = [given, more].into_iter().filter_map(|object| object.as_object().cloned()).flatten();
         Value::Object(fields.filter(|(_, value)| !value.is_null()).collect())

@@ -5,8 +5,8 @@ mod types;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use self::types::{IssuedToken, NewToken, TokenChange, TokenView};
-use super::{Caller, Paging, page_size};
+pub use self::types::{IssuedToken, NewToken, TokenChange, TokenFilter, TokenView};
+use super::{Caller, page_size};
 use crate::auth::Permission;
 use crate::clock::{DAY_MS, rfc3339};
 use crate::database::models::token_path;
@@ -117,6 +117,13 @@ pub(super) async fn with_ancestors(caller: &Caller, ids: &[TokenId]) -> Result<H
     Ok(tokens)
 }
 
+/// The names of those of these tokens that are the caller's account's.
+pub async fn names(caller: &Caller, ids: &[TokenId]) -> Result<HashMap<TokenId, String>> {
+    let Ok(account) = caller.account(Permission::Read) else { return Ok(HashMap::new()) };
+    let own = with_ancestors(caller, ids).await?.into_values().filter(|token| token.account == *account);
+    Ok(own.map(|token| (token.id, token.name)).collect())
+}
+
 async fn views(caller: &Caller, ids: &[TokenId]) -> Result<Vec<TokenView>> {
     let (tokens, now_ms) = (with_ancestors(caller, ids).await?, caller.hub().now_ms());
     let counters = caller
@@ -162,13 +169,17 @@ async fn views(caller: &Caller, ids: &[TokenId]) -> Result<Vec<TokenView>> {
     ids.iter().zip(counters.chunks(Cap::ALL.len())).map(view).collect()
 }
 
-pub async fn list(caller: &Caller, paging: Paging) -> Result<Page<TokenView>> {
+pub async fn list(caller: &Caller, wanted: TokenFilter) -> Result<Page<TokenView>> {
     let (account, own) = authority(caller, Permission::Read).await?;
     let branch = own.first().map(|token| token_path(token));
-    let filter = Filter { tag_prefix: branch.as_deref(), ..Filter::account(account) };
+    let filter = Filter {
+        tag_prefix: branch.as_deref(),
+        due_after_ms: (wanted.live == Some(true)).then(|| caller.hub().now_ms()),
+        ..Filter::account(account)
+    };
     let page = caller
         .database()
-        .list::<Token>(filter, paging.cursor.as_deref(), page_size(paging.limit)?)
+        .list::<Token>(filter, wanted.cursor.as_deref(), page_size(wanted.limit)?)
         .await?
         .map(|token| token.id);
     Ok(Page { items: views(caller, &page.items).await?, next_cursor: page.next_cursor })

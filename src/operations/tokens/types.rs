@@ -62,7 +62,26 @@ pub struct TokenChange {
     pub auto_pay: Option<bool>,
     pub labels: Option<Labels>,
     #[serde(default, deserialize_with = "nullable")]
-    pub brake: Option<Option<Brake>>,
+    pub brake: Option<Option<BrakeChange>>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BrakeChange {
+    #[serde(default, deserialize_with = "nullable")]
+    pub repeats_per_minute: Option<Option<u32>>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub spend_per_minute: Option<Option<Amount>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenFilter {
+    /// Leave out those that are revoked or expired.
+    pub live: Option<bool>,
+    pub cursor: Option<String>,
+    #[schemars(range(min = 1, max = 1000))]
+    pub limit: Option<usize>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -132,7 +151,10 @@ impl From<NewToken> for TokenChange {
             delegate: new.delegate,
             auto_pay: new.auto_pay,
             labels: new.labels,
-            brake: Some(new.brake),
+            brake: Some(new.brake.map(|brake| BrakeChange {
+                repeats_per_minute: Some(brake.repeats_per_minute),
+                spend_per_minute: Some(brake.spend_per_minute),
+            })),
         }
     }
 }
@@ -147,7 +169,14 @@ impl TokenChange {
             )*};
         }
         set!(limit, per_call, per_day, per_month, rate_per_minute, services, delegate, auto_pay, labels);
-        token.brake = self.brake.map_or(token.brake, Option::unwrap_or_default);
+        match self.brake {
+            Some(Some(change)) => {
+                token.brake.repeats_per_minute = change.repeats_per_minute.unwrap_or(token.brake.repeats_per_minute);
+                token.brake.spend_per_minute = change.spend_per_minute.unwrap_or(token.brake.spend_per_minute);
+            }
+            Some(None) => token.brake = Brake::default(),
+            None => {}
+        }
         if self.name.is_some() {
             token.name = short_text("name", self.name)?;
         }

@@ -138,7 +138,7 @@ impl Cell {
         let text = word(state);
         let tone = match text.as_str() {
             "active" | "live" | "paid" | "approved" => "badge good",
-            "paused" | "in review" | "requested" | "wanted" | "unknown" => "badge waiting",
+            "paused" | "in review" | "requested" | "waiting" | "unknown" => "badge waiting",
             "suspended" | "stopped" | "failed" | "rejected" => "badge bad",
             _ => "badge",
         };
@@ -157,6 +157,11 @@ impl Block {
 
     pub fn link(url: &str, text: &str) -> Self {
         Self::Link { url: url.into(), text: text.into() }
+    }
+
+    /// A link to a queue, if anything is in it.
+    pub fn waiting(count: usize, url: &str, what: &str) -> Option<Self> {
+        (count > 0).then(|| Self::link(url, &format!("{what}: {count}")))
     }
 
     pub fn code(title: &str, text: impl Into<String>) -> Self {

@@ -16,6 +16,8 @@ pub struct Form {
     pub error: Option<String>,
     /// Shown as its title alone until it is opened.
     pub is_folded: bool,
+    /// The fields from this one on are folded away.
+    pub more_from: Option<usize>,
 }
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Field {
     pub hint: String,
     /// Values and their labels.
     pub options: Vec<(String, String)>,
+    /// For each option, the arguments to start from.
+    pub examples: Vec<String>,
     pub autocomplete: &'static str,
     pub is_required: bool,
     pub is_wrong: bool,
@@ -134,6 +138,10 @@ impl Form {
 
     pub fn folded(self, is_folded: bool) -> Self {
         Self { is_folded, ..self }
+    }
+
+    pub fn with_more_from(self, field: usize) -> Self {
+        Self { more_from: Some(field), ..self }
     }
 
     pub fn block(self) -> Block {

@@ -64,7 +64,7 @@ async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data
         status = if error.code == Code::Unauthorized { 403 } else { error.code.http_status() };
         screen.show_failure(&visit.form, &error);
     }
-    screen.blocks.splice(0..0, posting::outcome(&visit).await);
+    posting::show_outcome(&visit, &mut screen).await;
     render(&visit, &screen, status)
 }
 

@@ -1,19 +1,20 @@
 //! Takes a form: checks that this browser's own page sent it, acts once however often it is sent, and leaves the
 //! outcome for the page that follows.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use actix_web::HttpRequest;
 use actix_web::web::Payload;
 use serde::{Deserialize, Serialize};
 
-use super::blocks::Block;
+use super::blocks::{Block, Screen};
 use super::pages::Page;
 use super::visit::Visit;
 use crate::auth::same_secret;
 use crate::clock::{DAY_MS, MINUTE_MS};
 use crate::database::models::SentForm;
-use crate::digest::json_bytes;
+use crate::digest::{Digest, json_bytes, json_text};
 use crate::document::DOCUMENT_MAX_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::ids::Id;
@@ -35,6 +36,8 @@ pub struct Done {
     /// Titles and texts to show and copy.
     texts: Vec<(String, String)>,
     link: Option<(String, String)>,
+    /// Values that the next page's forms start from.
+    kept: Vec<(String, String)>,
 }
 
 impl Done {
@@ -57,6 +60,17 @@ impl Done {
 
     pub fn linking(self, url: impl Into<String>, text: &str) -> Self {
         Self { link: Some((url.into(), text.into())), ..self }
+    }
+
+    /// Leaves the tool and its arguments as they were typed, for another try.
+    pub fn keeping_call(self, visit: &Visit) -> Self {
+        Self {
+            kept: ["tool", "arguments"]
+                .into_iter()
+                .filter_map(|name| Some((name.into(), visit.form.text(name)?)))
+                .collect(),
+            ..self
+        }
     }
 
     pub fn signed_in(self, cookie: String) -> Self {
@@ -105,13 +119,15 @@ pub async fn submit(page: Page, visit: &mut Visit, request: &HttpRequest, payloa
         visit.hub().limits.entry.check(&visit.address)?;
     }
     let mut visit = visit.clone();
+    // A form that was changed and sent again is a new request.
+    let fields: BTreeMap<_, _> = visit.form.0.iter().collect();
     let id = Id::derived(
         "frm",
         visit.hub().vault.derive(&[
             "form",
-            &visit.browser,
             &visit.form.required::<String>("key")?,
-            visit.form.raw("action"),
+            &json_text(&fields),
+            &Digest::of(&visit.file).hex(),
         ]),
     );
     visit.caller.idempotency_key = Some(id.to_string());
@@ -162,17 +178,20 @@ fn opened(visit: &Visit, sent: &SentForm) -> Option<Done> {
     serde_json::from_slice(&visit.hub().vault.open(&visit.csrf_token(), sealed)?).ok()
 }
 
-/// What the form that led here has to show.
-pub async fn outcome(visit: &Visit) -> Vec<Block> {
-    let Some(id) = visit.query.text("done") else { return Vec::new() };
-    let Some(done) =
-        visit.caller.database().get::<SentForm>(&id).await.ok().flatten().and_then(|sent| opened(visit, &sent))
-    else {
-        return Vec::new();
-    };
+/// Adds what the form that led here has to show.
+pub async fn show_outcome(visit: &Visit, screen: &mut Screen) -> Option<()> {
+    let done = opened(visit, &visit.caller.database().get(&visit.query.text("done")?).await.ok()??)?;
+    let forms =
+        screen.blocks.iter_mut().filter_map(|block| if let Block::Form(form) = block { Some(form) } else { None });
+    for field in forms.filter(|form| form.error.is_none()).flat_map(|form| &mut form.fields) {
+        done.kept.iter().filter(|(name, _)| name == field.name).for_each(|(_, value)| field.value.clone_from(value));
+    }
     let texts = done.texts.iter().map(|(title, text)| Block::code(title, text));
-    std::iter::once(Block::notice(&done.notice))
-        .chain(texts)
-        .chain(done.link.map(|(url, text)| Block::link(&url, &text)))
-        .collect()
+    screen.blocks.splice(
+        0..0,
+        std::iter::once(Block::notice(&done.notice))
+            .chain(texts)
+            .chain(done.link.map(|(url, text)| Block::link(&url, &text))),
+    );
+    Some(())
 }

@@ -13,7 +13,7 @@ use actix_web::web::{Data, Payload, ServiceConfig, resource};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -33,6 +33,7 @@ pub const LOGIN_PATH: &str = "/mcp/login";
 const SERVICE_PREFIX: &str = "/mcp/services/";
 /// A silent call is kept alive this often, for proxies that close idle connections.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+const EVENT_NAME: &[u8] = b"event: message\n";
 const BATCH_MAX: usize = 32;
 
 type Answer = http::Response<BoxBody<Bytes, Infallible>>;
@@ -189,7 +190,7 @@ async fn respond(request: HttpRequest, payload: Payload, endpoint: Data<Endpoint
     };
     let mut response = head(&answer);
     Ok(if is_stream(&answer) {
-        response.streaming(answer.into_body().into_data_stream())
+        response.streaming(named_events(answer))
     } else {
         response.body(whole(answer.into_body()).await)
     })
@@ -210,6 +211,14 @@ fn is_stream(answer: &Answer) -> bool {
         .is_some_and(|media_type| media_type.as_bytes().starts_with(b"text/event-stream"))
 }
 
+/// Some clients drop an event that has no name.
+fn named_events(answer: Answer) -> impl futures_util::Stream<Item = Result<Bytes, Infallible>> {
+    answer
+        .into_body()
+        .into_data_stream()
+        .map_ok(|event| if event.starts_with(b"data:") { [EVENT_NAME, &event].concat().into() } else { event })
+}
+
 async fn whole(body: BoxBody<Bytes, Infallible>) -> Bytes {
     let Ok(collected) = body.collect().await;
     collected.to_bytes()
@@ -221,10 +230,10 @@ fn with_heartbeats(answer: impl Future<Output = Result<Answer>> + Unpin + 'stati
         let mut answer = waiting?;
         Some(match tokio::time::timeout(HEARTBEAT, &mut answer).await {
             Err(_) => (comment().boxed_local(), Some(answer)),
-            Ok(Ok(answer)) if is_stream(&answer) => (answer.into_body().into_data_stream().boxed_local(), None),
+            Ok(Ok(answer)) if is_stream(&answer) => (named_events(answer).boxed_local(), None),
             Ok(answer) => {
                 let message = whole(answer.ok()?.into_body())
-                    .map(|message| Ok([&b"event: message\ndata: "[..], &message, b"\n\n"].concat().into()));
+                    .map(|message| Ok([EVENT_NAME, b"data: ", &message, b"\n\n"].concat().into()));
                 (message.into_stream().boxed_local(), None)
             }
         })

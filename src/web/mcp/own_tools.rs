@@ -60,19 +60,24 @@ pub fn definition(
     mut schema: Map<String, Value>,
 ) -> Tool {
     let quote = Quote::of(hub, listing, tool);
-    let about = &quote.spec().description;
-    if quote.ceiling.is_zero() {
-        return Tool::new(name, if about.is_empty() { "Free.".into() } else { about.clone() }, schema);
-    }
-    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        for (argument, described) in payment_arguments() {
-            properties.entry(argument).or_insert(described);
+    let about = quote.spec().description.trim_end();
+    let description = if quote.ceiling.is_zero() {
+        if about.is_empty() { "Free.".into() } else { about.to_owned() }
+    } else {
+        if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+            for (argument, described) in payment_arguments() {
+                properties.entry(argument).or_insert(described);
+            }
         }
-    }
-    let price = format!(
-        "Costs {}{} USDC, charged only for a result.",
-        if quote.is_exact() { "" } else { "up to " },
-        quote.ceiling
-    );
-    Tool::new(name, format!("{about} {price}").trim().to_owned(), schema)
+        format!(
+            "{about}\nCosts {}{} USDC, charged only for a result.",
+            if quote.is_exact() { "" } else { "up to " },
+            quote.ceiling
+        )
+        .trim()
+        .into()
+    };
+    let mut tool = Tool::new(name, description, schema);
+    tool.annotations = quote.spec().annotations.clone().and_then(|hints| serde_json::from_value(hints.into()).ok());
+    tool
 }

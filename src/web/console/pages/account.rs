@@ -62,6 +62,8 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
             .then(|| Block::problem("The operator has suspended this account. It can neither buy nor sell.")),
     );
     screen.blocks.extend(account.stopped.then(|| Block::problem("This account's spending is stopped.")));
+    let waiting = approvals::list(&visit.caller).await?.items.iter().filter(|asked| asked.state == "wanted").count();
+    screen.blocks.extend(Block::waiting(waiting, "/approvals", "Calls to approve"));
     let figures = [
         ("Balance", account.balance),
         ("Held for calls", account.held),
@@ -95,9 +97,9 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
         let who = if visit.hub().rails.stripe.is_some() {
             "An owner, or someone in finance, can top up by card.".into()
         } else {
-            format!("Ask the operator to credit the account {}.", account.name)
+            format!("To top up, ask the operator to credit the account {}.", account.name)
         };
-        Block::facts("Top up", [("How", Cell::Text(who))])
+        Block::notice(&who)
     });
     let stop = if account.stopped {
         Button::new("resume", "Resume spending", "")
@@ -108,24 +110,24 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn approvals(visit: &Visit) -> Result<Screen> {
-    let row = |asked: approvals::ApprovalView| {
+    let all = approvals::list(&visit.caller).await?.items;
+    let token_link = super::tokens::links(visit, all.iter().map(|asked| &asked.token_id)).await?;
+    let row = |asked: &approvals::ApprovalView| {
         let buttons = [Button::new("approve", "Approve", &asked.id), Button::new("deny", "Deny", &asked.id)];
         let buttons =
             buttons.into_iter().filter(|_| asked.state == "wanted" && visit.may(Permission::Govern)).collect();
-        let (token, call) = (
-            Cell::link(format!("/tokens/{}", asked.token_id), &asked.token_id),
-            format!("{} {} {}", asked.service_id, asked.tool, asked.arguments),
-        );
+        let (token, call) =
+            (token_link(&asked.token_id), format!("{} {} {}", asked.service_id, asked.tool, asked.arguments));
         vec![
             Cell::time(&asked.created_at),
             token,
             Cell::Code(call),
             Cell::money(asked.price),
-            Cell::state(asked.state),
+            Cell::state(if asked.state == "wanted" { "waiting" } else { asked.state }),
             Cell::Buttons(buttons),
         ]
     };
-    let rows = approvals::list(&visit.caller).await?.items.into_iter().map(row);
+    let rows = all.iter().map(row);
     let table = Block::table(
         "",
         &["Asked", "Token", "Call", ">Price", "State", ""],

@@ -56,10 +56,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
     let search =
         Form::new("", ("", "Search"), [Field::new("search", "query", "What do you need?").value_if(query)]).block();
     let more = found.next_cursor.map(|cursor| Block::link(&visit.url_with("cursor", &cursor), "Next page"));
-    let connect = Block::code(
-        "Connect an agent with this URL; it will ask you for a budget",
-        format!("{}{}", visit.hub().url(), crate::web::mcp::LOGIN_PATH),
-    );
+    let connect = Block::code("Connect an agent", format!("{}{}", visit.hub().url(), crate::web::mcp::LOGIN_PATH));
     Ok(Screen::new(
         "Catalog",
         "Priced APIs that agents call through one MCP endpoint, paying only for results.",
@@ -228,12 +225,13 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
         }
     };
     let response = shortened(&text_of(&served.reply), REPLY_SHOWN_CHARS);
-    Ok(match served.entry.as_ref().and_then(|entry| Some((entry, entry.charge()?))) {
+    let done = match served.entry.as_ref().and_then(|entry| Some((entry, entry.charge()?))) {
         Some((entry, charge)) => Done::saying(format!("Paid {} USDC as {}.", money(charge.amount), entry.id))
             .showing("Response", response)
             .showing("Receipt", format!("{:#}", json_value(&hub.issuer.settlement(entry, charge)))),
         None => Done::saying("That call was free.").showing("Response", response),
-    })
+    };
+    Ok(done.keeping_call(visit))
 }
 
 fn text_of(reply: &Reply) -> String {

@@ -1,6 +1,7 @@
 //! What was bought and sold, with receipts and refunds.
 
 use super::account::{by_day, ranked, recent};
+use super::tokens;
 use crate::auth::Permission;
 use crate::error::Result;
 use crate::operations::charges::{self, ChargeFilter, ChargeView, NewRefund};
@@ -15,9 +16,10 @@ async fn table(visit: &Visit, party: Option<Party>, when_empty: &'static str) ->
     let page =
         charges::list(&visit.caller, ChargeFilter { party, service, token, cursor, ..ChargeFilter::default() }).await?;
     let shows_buyer = party.is_some() || visit.caller.is_operator();
-    let row = |charge: ChargeView| {
-        let who = match charge.token_id.filter(|_| !shows_buyer) {
-            Some(id) => Cell::link(format!("/tokens/{id}"), id),
+    let token_link = tokens::links(visit, page.items.iter().filter_map(|charge| charge.token_id.as_ref())).await?;
+    let row = |charge: &ChargeView| {
+        let who = match charge.token_id.as_ref().filter(|_| !shows_buyer) {
+            Some(id) => token_link(id),
             None => Cell::code(charge.buyer.get(..24).unwrap_or(&charge.buyer)),
         };
         let refunded = if charge.refunded.is_zero() { Cell::number("") } else { Cell::money(charge.refunded) };
@@ -25,12 +27,12 @@ async fn table(visit: &Visit, party: Option<Party>, when_empty: &'static str) ->
         vec![what, Cell::time(&charge.created_at), who, Cell::money(charge.amount), refunded]
     };
     Ok(Block::table(
-        "",
+        if party.is_some() { "Latest sales" } else { "" },
         &["Call", "Time (UTC)", "Paid by", ">Amount", ">Refunded"],
         when_empty,
-        page.items.into_iter().map(row),
+        page.items.iter().map(row),
     )
-    .paged(visit, page.next_cursor))
+    .paged(visit, page.next_cursor.clone()))
 }
 
 pub async fn bought(visit: &Visit) -> Result<Screen> {
@@ -72,7 +74,7 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
         ("Service", Cell::link(format!("/catalog/{}", charge.service_id), &charge.service_id)),
         ("Tool", Cell::text(format!("{}, version {}", charge.tool, charge.version))),
         ("Buyer", Cell::code(&charge.buyer)),
-        ("Token", Cell::code(charge.token_id.as_deref().unwrap_or_default())),
+        ("Token", charge.token_id.as_ref().map_or(Cell::text(""), tokens::links(visit, charge.token_id.iter()).await?)),
         ("Labels", Cell::Text(labels)),
         ("Operator's fee", Cell::money(charge.fee)),
         ("Refunded", Cell::money(charge.refunded)),

@@ -2,7 +2,8 @@
 
 use super::tokens;
 use crate::auth::Permission;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::operations::catalog;
 use crate::operations::oauth::Authorization;
 use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::form::{Field, Form};
@@ -16,14 +17,17 @@ async fn authorization(visit: &Visit) -> Result<Authorization> {
 
 pub async fn show(visit: &Visit) -> Result<Screen> {
     let (asked, account) = (authorization(visit).await?, visit.caller.account(Permission::Build)?);
-    let vouched =
-        asked.client.published_by.clone().unwrap_or_else(|| "No one: the application chose this name itself".into());
+    let vouched = asked
+        .client
+        .published_by
+        .as_ref()
+        .map_or_else(|| "No. The application chose this name itself".into(), |host| format!("Published by {host}"));
     let returns_to = &asked.redirect[..url::Position::AfterPort];
     let facts = Block::facts(
         "",
         [
             ("Application", Cell::text(&asked.client.name)),
-            ("Named by", Cell::Text(vouched)),
+            ("Verified", Cell::Text(vouched)),
             ("Returns to", Cell::code(returns_to)),
         ],
     );
@@ -50,6 +54,11 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let asked = authorization(visit).await?;
+    for id in visit.form.list("services").into_iter().flatten().filter(|_| action == "allow") {
+        catalog::visible_listing(&visit.caller, &id)
+            .await
+            .map_err(|_| Error::invalid(format!("`services`: the catalog has no {id}.")))?;
+    }
     Ok(Done::to(if action == "allow" {
         asked.grant(&visit.caller, tokens::new_token(&visit.form)?).await?
     } else {

@@ -5,8 +5,10 @@ use super::{paging, team, unknown_action};
 use crate::auth::Role;
 use crate::error::{Code, Error, Result};
 use crate::ids::Account;
+use crate::ledger::payout::PayoutState;
 use crate::operations::accounts::{self, AccountChange, AccountView, NewCredit};
 use crate::operations::operator;
+use crate::operations::payouts::{self, PayoutFilter};
 use crate::operations::services::{self, Review, Verdict};
 use crate::operations::statements::{GroupBy, Party};
 use crate::web::console::blocks::{Block, Cell, Screen, money};
@@ -46,6 +48,7 @@ pub async fn hub(visit: &Visit) -> Result<Screen> {
     } else {
         Button::new("stop-hub", "Stop the hub", "").asking("Stop every call and payout?")
     };
+    let requested = PayoutFilter { state: Some(PayoutState::Requested), ..PayoutFilter::default() };
     let first_step = (daily.closing.is_zero() && daily.figures.calls == 0).then(|| {
         [Block::notice("Start by making an account and giving it credit."), Block::link("/accounts", "Make an account")]
     });
@@ -55,6 +58,8 @@ pub async fn hub(visit: &Visit) -> Result<Screen> {
         hub.stopped.then(|| Block::problem("The hub is stopped. No call or payout can start.")),
     )
     .and(first_step.into_iter().flatten())
+    .and(Block::waiting(services::reviews(&visit.caller).await?.items.len(), "/reviews", "Listings to review"))
+    .and(Block::waiting(payouts::list(&visit.caller, requested).await?.items.len(), "/payouts", "Payouts to approve"))
     .and([
         Block::Stats(stats),
         Block::Charts(charts),

@@ -11,7 +11,7 @@ use crate::web::console::posting::Done;
 use crate::web::console::visit::Visit;
 
 fn row(payout: &PayoutView) -> Vec<Cell> {
-    let how = Cell::text(format!("{} {}", word(payout.rail), payout.destination));
+    let how = Cell::text(&payout.destination);
     let reference = Cell::code(payout.reference.as_deref().unwrap_or_default());
     vec![
         Cell::time(&payout.created_at),
@@ -26,23 +26,18 @@ fn row(payout: &PayoutView) -> Vec<Cell> {
 
 /// What the operator can do next with one that is waiting.
 fn decision(payout: &PayoutView) -> Option<Block> {
-    let (main, hint) = match (payout.state, payout.rail) {
-        (PayoutState::Requested, _) => (("approve", "Approve"), "Only for a rejection: the reason."),
-        (PayoutState::Approved, PayoutRail::Manual) => {
-            (("paid", "Mark as paid"), "Pay it, then say how the payment can be found.")
-        }
+    let (main, field) = match (payout.state, payout.rail) {
+        (PayoutState::Requested, _) => (("approve", "Approve"), Field::text("reference", "Reason, if you reject it")),
+        (PayoutState::Approved, PayoutRail::Manual) => (
+            ("paid", "Mark as paid"),
+            Field::text("reference", "Reference").hint("Pay it, then say how the payment can be found."),
+        ),
         _ => return None,
     };
     let title = format!("{} USDC of {} to {}", money(payout.amount), word(payout.source), payout.account);
     let how = if payout.rail == PayoutRail::Usdc { "Approving sends USDC to" } else { "To be paid by hand to" };
     let about = format!("{how}: {}", if payout.destination.is_empty() { "not stated" } else { &payout.destination });
-    Some(
-        Form::new(&title, main, [Field::text("reference", "Reference").hint(hint)])
-            .or("reject", "Reject")
-            .about(about)
-            .on(&payout.id)
-            .block(),
-    )
+    Some(Form::new(&title, main, [field]).or("reject", "Reject").about(about).on(&payout.id).block())
 }
 
 pub async fn list(visit: &Visit) -> Result<Screen> {
@@ -77,7 +72,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
     let available = payouts::available(caller).await?;
     let stats = [
         ("Earnings ready", available.earnings),
-        ("Not yet old enough", available.too_recent),
+        ("Still clearing", available.too_recent),
         ("Unspent balance", available.balance),
     ];
     let debt = (!available.debt.is_zero()).then(|| {
@@ -91,7 +86,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
             "rail",
             "How",
             available.rails.iter().map(|rail| {
-                (word(rail), if *rail == PayoutRail::Usdc { "USDC on chain" } else { "By the operator's hand" })
+                (word(rail), if *rail == PayoutRail::Usdc { "USDC on chain" } else { "Bank or other transfer" })
             }),
         ),
         Field::text("destination", "Destination").hint("A wallet's address, or your bank details."),

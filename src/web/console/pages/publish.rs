@@ -19,18 +19,18 @@ pub async fn source(visit: &Visit) -> Result<Screen> {
     let fields = [
         Field::new("file", "file", "OpenAPI or Swagger file").hint("JSON or YAML, under 16 MB."),
         Field::new("url", "source", "Or a URL").hint("Of such a file, or of an MCP server."),
-        Field::new("password", "bearer", "The MCP server's bearer token").hint("If it needs one."),
-        Field::new("url", "url", "Base URL").hint("Only if the file does not say where the API is."),
         Field::text("name", "Service name").required().hint(format!("Its id will be {account}_name.")),
         Field::amount("price", "Price of a call (USDC)")
             .required()
             .value("0.002")
             .hint("You can price each tool next."),
+        Field::new("url", "url", "Base URL").hint("Only if the file does not say where the API is."),
+        Field::new("password", "bearer", "The MCP server's bearer token").hint("If it needs one."),
     ];
     Ok(Screen::new(
         "Publish an API",
         "Your API needs no change. Nothing goes on sale until you have chosen its tools.",
-        [Form::new("", ("import", "Import"), fields).block()],
+        [Form::new("", ("import", "Import"), fields).with_more_from(4).block()],
     ))
 }
 
@@ -124,7 +124,7 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let mut manifest = choices.manifest().await?;
     manifest.auth.take_if(|auth| lacks_secret(auth));
     if action == "test" {
-        return Ok(tested(services::test_manifest(caller, manifest, test_call(visit)?).await?));
+        return Ok(tested(services::test_manifest(caller, manifest, test_call(visit)?).await?).keeping_call(visit));
     }
     let done = published(services::publish_for(caller, caller.account(Permission::Build)?, manifest).await?);
     drafts::discard(caller).await.map(|()| done)

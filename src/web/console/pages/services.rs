@@ -70,10 +70,19 @@ fn charts(days: &[ServiceDay]) -> Block {
 }
 
 pub fn test_fields(manifest: &Manifest) -> [Field; 2] {
-    let example = manifest.tools.first().map(|tool| format!("{:#}", example_arguments(&tool.input.plain())));
+    let examples: Vec<_> = manifest
+        .tools
+        .iter()
+        .take(EDITED_MAX_TOOLS)
+        .map(|tool| format!("{:#}", example_arguments(&tool.input.plain())))
+        .collect();
+    let arguments = Field::new("textarea", "arguments", "Arguments for the test").value_if(examples.first());
     [
-        Field::select("tool", "Tool to test", manifest.tools.iter().map(|tool| (&tool.name, &tool.name))),
-        Field::new("textarea", "arguments", "Arguments for the test").value_if(example),
+        Field {
+            examples,
+            ..Field::select("tool", "Tool to test", manifest.tools.iter().map(|tool| (&tool.name, &tool.name)))
+        },
+        arguments,
     ]
 }
 
@@ -174,7 +183,7 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let (caller, id) = (&visit.caller, visit.id.as_str());
     Ok(match action {
-        "test" => tested(services::test(caller, id, test_call(visit)?).await?),
+        "test" => tested(services::test(caller, id, test_call(visit)?).await?).keeping_call(visit),
         "publish" => published(
             services::publish(caller, visit.form.raw("subject"), visit.form.raw("manifest").to_owned().into()).await?,
         ),

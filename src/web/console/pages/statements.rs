@@ -56,9 +56,15 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
         ]
     };
     let title = if statement.groups.len() > GROUPS_SHOWN { "The first 500; the export has every row" } else { "" };
+    let columns: &[_] = match group_by {
+        GroupBy::Day => &["Day", ">Calls", ">Charges", ">Refunds"],
+        GroupBy::Service => &["Service", ">Calls", ">Charges", ">Refunds"],
+        GroupBy::Token => &["Token", ">Calls", ">Charges", ">Refunds"],
+        GroupBy::Label => &["Labels", ">Calls", ">Charges", ">Refunds"],
+    };
     let table = Block::table(
         title,
-        &["Group", ">Calls", ">Charges", ">Refunds"],
+        columns,
         "No charges in this month. Choose another above.",
         statement.groups.iter().take(GROUPS_SHOWN).map(row),
     );

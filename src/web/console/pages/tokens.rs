@@ -5,11 +5,11 @@ use serde_json::json;
 use super::unknown_action;
 use crate::auth::Permission;
 use crate::error::{Error, Result};
-use crate::ids::ServiceId;
+use crate::ids::{ServiceId, TokenId};
 use crate::ledger::token::{Brake, Labels, TokenState};
 use crate::money::Amount;
-use crate::operations::Paging;
-use crate::operations::tokens::{self, NewToken, TokenChange, TokenView};
+
+use crate::operations::tokens::{self, NewToken, TokenChange, TokenFilter, TokenView};
 use crate::web::console::blocks::{Block, Cell, Screen, money};
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::posting::Done;
@@ -138,10 +138,9 @@ fn as_tree<'a>(all: &'a [TokenView], parent: Option<&'a TokenView>, tree: &mut V
 }
 
 pub async fn list(visit: &Visit) -> Result<Screen> {
-    let (page, mut tree) = (
-        tokens::list(&visit.caller, Paging { limit: Some(TOKENS_PER_PAGE), ..super::paging(visit) }).await?,
-        Vec::new(),
-    );
+    let (live, cursor) = (Some(visit.query.raw("show") != "all"), visit.query.text("cursor"));
+    let (page, mut tree) =
+        (tokens::list(&visit.caller, TokenFilter { live, cursor, limit: Some(TOKENS_PER_PAGE) }).await?, Vec::new());
     as_tree(&page.items, None, &mut tree);
     let row = |token: &TokenView| {
         let name = Cell::Link {
@@ -154,16 +153,22 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
     let table = Block::table(
         "",
         &["Token", "State", "Spent (USDC)", "Expires", ""],
-        "No tokens yet. Make one, and give it to an agent.",
+        "No tokens in use. Make one, and give it to an agent.",
         tree.into_iter().map(row),
     );
     let mut fields = limit_fields(None);
-    fields.insert(6, expiry());
-    let form = visit
-        .may(Permission::Build)
-        .then(|| Form::new("New token", ("create", "Make token"), fields).folded(!page.items.is_empty()).block());
+    fields.insert(2, expiry());
+    let form = visit.may(Permission::Build).then(|| {
+        Form::new("New token", ("create", "Make token"), fields)
+            .with_more_from(3)
+            .folded(!page.items.is_empty())
+            .block()
+    });
     let lead = "A token caps what an agent can spend. What its sub-agents spend counts against it too.";
-    Ok(Screen::new("Pay tokens", lead, form).and([table.paged(visit, page.next_cursor.clone())]))
+    Ok(Screen::new("Pay tokens", lead, form).and([
+        Block::tabs(visit, "show", &[("live", "In use"), ("all", "All")]),
+        table.paged(visit, page.next_cursor.clone()),
+    ]))
 }
 
 pub async fn one(visit: &Visit) -> Result<Screen> {
@@ -204,7 +209,20 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
             TokenState::Active => Done::saying("Resumed."),
             _ => Done::saying("A token above it is paused. Resume that one."),
         },
-        "revoke" => tokens::revoke(caller, id).await.map(|_| Done::saying("Revoked, with every token below it."))?,
+        "revoke" => tokens::revoke(caller, id)
+            .await
+            .map(|_| Done::saying("Revoked, with every token below it.").at(visit.url_with("show", "all")))?,
         _ => return Err(unknown_action()),
+    })
+}
+
+/// Links to tokens under their names.
+pub async fn links(visit: &Visit, ids: impl Iterator<Item = &TokenId>) -> Result<impl Fn(&TokenId) -> Cell> {
+    let names = tokens::names(&visit.caller, &ids.cloned().collect::<Vec<_>>()).await?;
+    Ok(move |id: &TokenId| {
+        names.get(id).map_or_else(
+            || Cell::code(id),
+            |name| Cell::link(format!("/tokens/{id}"), if name.is_empty() { id } else { name.as_str() }),
+        )
     })
 }
