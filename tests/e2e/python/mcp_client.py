@@ -15,11 +15,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 
 @asynccontextmanager
-async def connect_v1(url, headers):
+async def connect_v1(url, **options):
     import httpx
 
     async with (
-        httpx.AsyncClient(headers=headers, timeout=60) as http,
+        httpx.AsyncClient(timeout=60, **options) as http,
         streamable_http_client(url, http_client=http) as (reader, writer, _),
         mcp.ClientSession(reader, writer) as session,
     ):
@@ -27,14 +27,17 @@ async def connect_v1(url, headers):
 
 
 @asynccontextmanager
-async def connect_v2(url, headers):
+async def connect_v2(url, **options):
     import httpx2
 
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=60) as http,
+        httpx2.AsyncClient(timeout=60, **options) as http,
         mcp.Client(streamable_http_client(url, http_client=http)) as client,
     ):
         yield client, client.protocol_version
+
+
+connect = connect_v1 if version("mcp").startswith("1.") else connect_v2
 
 
 def as_wire(model):
@@ -43,11 +46,14 @@ def as_wire(model):
 
 async def main(url, calls):
     token = os.environ.get("PAY_TOKEN")
-    connect = connect_v1 if version("mcp").startswith("1.") else connect_v2
-    async with connect(url, {"Authorization": f"Bearer {token}"} if token else {}) as (client, protocol_version):
+    async with connect(url, headers={"Authorization": f"Bearer {token}"} if token else {}) as (
+        client,
+        protocol_version,
+    ):
         tools = as_wire(await client.list_tools())["tools"]
         results = [as_wire(await client.call_tool(call["name"], call["arguments"])) for call in json.loads(calls)]
     print(json.dumps({"protocolVersion": protocol_version, "tools": tools, "results": results}))
 
 
-asyncio.run(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
