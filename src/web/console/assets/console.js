@@ -31,4 +31,4 @@ for (const select of document.querySelectorAll("select:has([data-example])")) {
 
 // On a phone the links are one scrolling row.
 const current = document.querySelector("nav [aria-current]");
-if (current) current.parentElement.scrollLeft = current.offsetLeft - 48;
+if (current) current.parentElement.scrollLeft = current.offsetLeft - (innerWidth - current.offsetWidth) / 2;
