@@ -46,10 +46,8 @@ def as_wire(model):
 
 async def main(url, calls):
     token = os.environ.get("PAY_TOKEN")
-    async with connect(url, headers={"Authorization": f"Bearer {token}"} if token else {}) as (
-        client,
-        protocol_version,
-    ):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with connect(url, headers=headers) as (client, protocol_version):
         tools = as_wire(await client.list_tools())["tools"]
         results = [as_wire(await client.call_tool(call["name"], call["arguments"])) for call in json.loads(calls)]
     print(json.dumps({"protocolVersion": protocol_version, "tools": tools, "results": results}))
