@@ -59,6 +59,10 @@ class Operation:
         return [parameter for parameter in map(self.resolve, declared) if parameter["in"] == place]
 
     @property
+    def _content(self) -> Json:
+        return self.resolve(self.fields.get("requestBody", {})).get("content", {})
+
+    @property
     def bodies(self) -> dict[str, Json]:
         """The schema for each media type that the operation takes."""
         if form := self.parameters("formData"):
@@ -66,8 +70,13 @@ class Operation:
             return dict.fromkeys(["application/x-www-form-urlencoded", "multipart/form-data"], schema)
         if body := self.parameters("body"):
             return {"application/json": body[0]["schema"]}
-        content = self.resolve(self.fields.get("requestBody", {})).get("content", {})
-        return {media_type: body.get("schema", {}) for media_type, body in content.items()}
+        return {media_type: body.get("schema", {}) for media_type, body in self._content.items()}
+
+    def exploded_fields(self) -> Iterator[str]:
+        for body in self._content.values():
+            for name, how in body.get("encoding", {}).items():
+                if how.get("explode") and how.get("style", "form") == "form":
+                    yield name
 
     def field_names(self, schema: Json) -> set[str]:
         """The fields that a caller may write, through every `allOf`."""

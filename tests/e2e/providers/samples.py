@@ -6,7 +6,7 @@ from itertools import count
 
 from harness.http import Json
 
-_FOR_PATTERNS = ["abcd", "after:1", "ssh-rsa a"]
+_FOR_PATTERNS = ["a" * 40, "after:1", "ssh-rsa a"]
 
 
 class Sampler:
@@ -21,7 +21,7 @@ class Sampler:
         if "const" in schema:
             return schema["const"]
         if "enum" in schema:
-            return schema["enum"][0]
+            return next(filter(None, schema["enum"]), schema["enum"][0])
         if "anyOf" in schema:
             return self.value(_with_branch(schema, schema["anyOf"][0]), depth)
         kind = schema.get("type", "object" if {"properties", "required"} & set(schema) else "string")

@@ -50,7 +50,8 @@ def assert_follows(request, operation, arguments):
     if request.body:
         schema = operation.bodies["*/*" if "*/*" in operation.bodies else request.headers.get_content_type()]
         fields = outer_names(operation.field_names(schema)) - CREDENTIALS
-        assert not fields or fields <= body_names(request)
+        exploded = {name for name in operation.exploded_fields() if isinstance(arguments.get(name), dict)}
+        assert not fields or fields - exploded <= body_names(request)
     else:
         assert not any(operation.field_names(schema) - CREDENTIALS for schema in operation.bodies.values())
 

@@ -76,7 +76,7 @@ def test_a_description_of_16_mb_is_refused_from_every_source(shop, provider, tmp
 @pytest.mark.parametrize(
     ("written", "cause"),
     [
-        ("", "not a Swagger 2.0 or OpenAPI 3"),
+        ("", "empty"),
         ("<html><body>Docs</body></html>", "not a Swagger 2.0 or OpenAPI 3"),
         ("openapi: 3.0.0\npaths:\n  /a: [\n", "line"),
         ("openapi: 3.0.0\npaths: {}\n", "nothing to sell"),

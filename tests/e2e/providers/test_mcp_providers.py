@@ -54,6 +54,11 @@ def test_every_content_type_passes_through(shop, server):
     assert token.proxy(service, "/work", json={}).ok() == result
 
 
+def test_a_tools_annotations_reach_the_host(shop, server):
+    service = sell_tool(shop, server, annotations={"readOnlyHint": True})
+    assert own_endpoint(shop.market.token, service).tools()["work"]["annotations"] == {"readOnlyHint": True}
+
+
 def test_progress_arrives_under_the_buyers_token_before_the_result(shop, server):
     agent = own_endpoint(shop.market.token, sell_tool(shop, server, reports_progress))
     response = agent.send_rpc("tools/call", {"name": "work", "_meta": {"progressToken": "mine"}}).wait()

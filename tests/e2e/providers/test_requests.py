@@ -67,6 +67,7 @@ def test_o6_styles_in_headers(shop, tool, headers):
         ("form_data_standard", "object", ['{"name":"x","description":"y"}']),
         ("form_data_form_non_exploded", "array", ["a,b"]),
         ("form_data_form_non_exploded", "object", ["name,x,description,y"]),
+        ("form_data_form_exploded", "description", ["y"]),
         ("form_data_space_delimited_non_exploded", "array", ["a b"]),
         ("form_data_pipe_delimited_non_exploded", "array", ["a|b"]),
         ("form_data_deep_object_exploded", "object[name]", ["x"]),
