@@ -1,0 +1,1 @@
+"""Wallet payments in both directions, on a local chain."""

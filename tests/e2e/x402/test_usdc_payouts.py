@@ -1,0 +1,93 @@
+"""A payout in USDC is paid once, whoever sends it and wherever they die."""
+
+import signal
+import threading
+from decimal import Decimal
+
+from harness.accounts import unique_name
+from harness.market import Market
+from harness.waiting import wait_for
+from x402.relay import LOST
+from x402.shop import Site
+
+SHARE = Decimal("0.009")
+
+
+def request_payout(market, payee):
+    """The seller earns one call's share, and asks for it."""
+    market.token.call(market.service).ok()
+    wanted = {"rail": "usdc", "destination": payee.address, "amount": str(SHARE)}
+    wait_for(lambda: Decimal(market.seller.get("/v1/payouts/available").ok()["earnings"]) >= SHARE, "the earnings")
+    payout = market.seller.post("/v1/payouts", json=wanted, headers={"Idempotency-Key": unique_name("out")}).ok()
+    return f"/v1/payouts/{payout['id']}"
+
+
+def assert_paid_once(site, market, payouts, payee):
+    def references():
+        seen = [market.seller.get(payout).ok() for payout in payouts]
+        return all(payout["state"] == "paid" for payout in seen) and {payout["reference"] for payout in seen}
+
+    transactions = wait_for(references, "the payouts")
+    assert [site.hot_wallet.transfers[transaction] for transaction in transactions] == [SHARE] * len(payouts)
+    assert (payee.balance, market.seller.funds().earned) == (SHARE * len(payouts), 0)
+    site.hub.admin.assert_books_balance()
+
+
+def test_payouts_approved_at_once_on_two_replicas_pay_once(site, provider, chain):
+    market, payee = Market.open(site.hub, provider), chain.wallet()
+    payouts = [request_payout(market, payee) for _ in range(5)]
+    assert payee.balance == 0
+
+    admins = [site.hub.admin, site.replica.admin]
+    approvals = [admin.send("POST", f"{payout}/approve", json={}) for payout in payouts for admin in admins]
+
+    assert {approval.wait().status for approval in approvals} <= {200, 409}
+    assert_paid_once(site, market, payouts, payee)
+
+
+def test_a_payout_that_both_replicas_submit_together_pays_once(site, provider, chain):
+    market, payee, together = Market.open(site.hub, provider), chain.wallet(), threading.Barrier(2)
+    payout = request_payout(market, payee)
+
+    def submit_together(request):
+        together.wait()
+        return site.facilitator.forward(request)
+
+    with site.facilitator.answering("/settle", payee.address, by=submit_together):
+        site.hub.admin.post(f"{payout}/approve", json={}).ok()
+        assert_paid_once(site, market, [payout], payee)
+
+    assert len(site.facilitator.seen("/settle", payee.address)) >= 2
+
+
+def test_a_payout_whose_hub_is_killed_at_each_step_pays_once(launcher, provider, chain):
+    site, payee = Site(launcher, chain, "redis"), chain.wallet()
+    hub, market = site.hub, Market.open(site.hub, provider)
+    site.replica.kill()
+    payout = request_payout(market, payee)
+
+    def die(_request):
+        hub.send_signal(signal.SIGKILL)
+        return LOST
+
+    def settle_and_die(request):
+        site.facilitator.forward(request)
+        return die(request)
+
+    with site.node.answering(by=LOST):
+        hub.admin.post(f"{payout}/approve", json={}).ok()
+        hub.kill()
+    steps = [
+        (site.node, "eth_getBlockByNumber", die, 0),
+        (site.facilitator, "/settle", die, 0),
+        (site.facilitator, "/settle", settle_and_die, SHARE),
+        (site.node, "eth_getLogs", die, SHARE),
+    ]
+    for relay, request, blow, balance in steps:
+        with relay.answering(request, by=blow):
+            hub.spawn()
+            wait_for(lambda: not hub.running, f"the hub to die at {request}")
+        assert payee.balance == balance
+    hub.start()
+
+    assert_paid_once(site, market, [payout], payee)
