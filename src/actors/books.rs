@@ -12,7 +12,7 @@ use crate::ids::TokenId;
 use crate::ledger::allowance::Allowance;
 use crate::ledger::command::{Command, Done};
 use crate::ledger::token::{Ancestry, Token, TokenState};
-use crate::ledger::{Entry, Key, decode, keys};
+use crate::ledger::{Entry, Hold, Key, decode, keys};
 use crate::money::Amount;
 use crate::store::{Store, StoreError, Writer};
 
@@ -96,6 +96,16 @@ impl Books {
             Done::Now => Ok(entry),
             Done::Already => self.database.entry(&entry.id).await?.ok_or_else(unconfirmed),
         }
+    }
+
+    /// Money may move for a hold only after this. A rollback may have taken the intent and given its number to another
+    /// entry, so the hold is read back once the archive has caught up.
+    pub async fn confirm_intent(&self, hold: &Hold) -> Result<()> {
+        self.flush().await?;
+        let stored = self.store.get(hold.key()).await?.map(|stored| decode::<Hold>(&stored)).transpose()?;
+        let lost =
+            || Error::uncharged(Code::Unavailable, "The ledger lost this call before any money moved. Send it again.");
+        stored.is_some_and(|stored| stored.stage == hold.stage).then_some(()).ok_or_else(lost)
     }
 
     pub async fn amounts<const N: usize>(&self, keys: [Key; N]) -> Result<[Amount; N]> {

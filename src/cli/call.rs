@@ -20,7 +20,7 @@ use crate::money::Amount;
 use crate::upstream::mcp::{Answer, OnProgress, Server, Session};
 use crate::upstream::{Client, Failure, Request};
 use crate::x402::network::{chain_id, parse_address};
-use crate::x402::payer::{Budget, PayError, Payer, Policy, Refusal, SignInPin, ToolAnswer};
+use crate::x402::payer::{Budget, PayError, Payer, Paywalled, Policy, Refusal, SignInPin, ToolAnswer};
 use crate::x402::wallet::Wallet;
 use crate::x402::{meta, sign_in};
 
@@ -160,11 +160,21 @@ impl Seller {
     }
 
     pub async fn call(&self, params: Value, on_progress: OnProgress<'_>) -> Result<ToolAnswer> {
-        let send = |params| self.request("tools/call", params, on_progress);
-        match &self.payer {
-            Some(payer) => Ok(payer.call_tool(params, send).await.map_err(unpaid)?.answer),
-            None => send(params).await,
-        }
+        let last_reason = parking_lot::Mutex::new(String::new());
+        let send = async |params| {
+            let answer = self.request("tools/call", params, on_progress).await?;
+            *last_reason.lock() =
+                answer.challenge().and_then(|challenge| Some(challenge["error"].as_str()?.into())).unwrap_or_default();
+            Ok(answer)
+        };
+        let Some(payer) = &self.payer else { return send(params).await };
+        let outcome = payer.call_tool(params, |params| send(params)).await.map_err(unpaid);
+        outcome.map(|outcome| outcome.answer).map_err(|error| match (error.code, last_reason.into_inner()) {
+            (Code::PaymentRequired, reason) if !reason.is_empty() => {
+                Error { message: format!("{} The server says: {reason}", error.message), ..error }
+            }
+            _ => error,
+        })
     }
 }
 
@@ -191,18 +201,14 @@ pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
         "maxPrice": arguments.max_price,
         "idempotencyKey": arguments.idempotency_key,
     });
+    let advice = if payer.is_none() { " Set STALLAGE_PAY_TOKEN or STALLAGE_WALLET_KEY." } else { "" };
     let seller = Seller::new(url, token, payer);
     loop {
         let answer = seller.call(json!({ "name": "call_service", "arguments": wanted }), &drop).await?;
         let mut result = answer.map_err(|error| Error::new(Code::Unavailable, scalar(&error["message"])))?;
         let mut bought = result["structuredContent"].take();
         if result["isError"] == true {
-            let challenge = || {
-                Error::new(
-                    Code::PaymentRequired,
-                    format!("{} Set STALLAGE_PAY_TOKEN or STALLAGE_WALLET_KEY.", scalar(&bought["error"])),
-                )
-            };
+            let challenge = || Error::new(Code::PaymentRequired, format!("{}{advice}", scalar(&bought["error"])));
             let error = error_in(&bought).unwrap_or_else(challenge);
             if let Some(response) = bought.get("response").filter(|_| !output.json) {
                 output::note(&output::pretty(response));

@@ -103,19 +103,25 @@ impl Command {
 
     /// Refunds `terms.amount` of a charge of which `terms.earlier` was refunded before.
     pub fn refund(id: Id, charge_id: &Id, charge: &Charge, terms: RefundTerms, now_ms: i64) -> Result<Self> {
-        let RefundTerms { amount, earlier, reason } = terms;
+        let RefundTerms { amount, earlier, reason, by_operator } = terms;
+        let own = charge.amount - charge.cost;
+        let refundable = if by_operator { charge.amount } else { own };
+        let amount = amount.unwrap_or(refundable - earlier);
         let total = earlier + amount;
-        if earlier >= charge.amount {
+        if earlier >= refundable {
             return Err(Error::invalid("`amount`: nothing of this charge is left to refund."));
         }
-        if amount.is_zero() || total > charge.amount {
-            let left = charge.amount - earlier;
+        if amount.is_zero() || total > refundable {
+            let left = refundable - earlier;
             return Err(Error::invalid(format!(
                 "`amount` must be above zero and at most {left}, which is what is left to refund."
             )));
         }
         // Rounding the running total means that refunds in parts return exactly the whole fee.
-        let fee_of = |part: Amount| charge.fee.scale(part.micros() as u64, charge.amount.micros() as u64);
+        // What the hub paid outside comes last, and out of the operator's pocket.
+        let fee_of = |part: Amount| {
+            charge.fee.scale(part.min(own).micros() as u64, own.micros() as u64) + (part - own).max(Amount::ZERO)
+        };
         let refund = Refund {
             charge: charge_id.clone(),
             buyer: charge.buyer.clone(),
@@ -133,7 +139,10 @@ impl Command {
 }
 
 pub struct RefundTerms {
-    pub amount: Amount,
+    /// All that is left, unless set.
+    pub amount: Option<Amount>,
+    /// Only the operator can give back what the hub paid to an outside service.
+    pub by_operator: bool,
     pub earlier: Amount,
     pub reason: String,
 }

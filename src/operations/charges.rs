@@ -199,8 +199,7 @@ pub async fn refund(caller: &Caller, charge_id: &str, new: NewRefund) -> Result<
         if let Some(first) = if was_made.is_zero() { None } else { books.entry(&id).await? } {
             break first;
         }
-        let terms =
-            RefundTerms { amount: new.amount.unwrap_or(charge.amount - earlier), earlier, reason: reason.clone() };
+        let terms = RefundTerms { amount: new.amount, by_operator: reach.is_none(), earlier, reason: reason.clone() };
         match books.commit_once(Command::refund(id.clone(), &charge_id.into(), charge, terms, books.now_ms())?).await {
             Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
             entry => {

@@ -52,8 +52,10 @@ async fn answer(request: &HttpRequest, worker: &Worker, top_up: TopUp) -> Result
         WalletAnswer::Unpaid(challenge) => response::challenge(&challenge),
         WalletAnswer::Done(token, settlement) => {
             let mut response = response::inert(200);
-            for name in [x402::header::SETTLEMENT, x402::header::SETTLEMENT_V1] {
-                settlement.as_ref().map(|settlement| response.insert_header((name, x402::to_header(settlement))));
+            if let Some(mut settlement) = settlement {
+                response.insert_header((x402::header::SETTLEMENT, x402::to_header(&settlement)));
+                settlement["network"] = worker.hub.rails.asset.as_ref().and_then(|asset| asset.v1_network()).into();
+                response.insert_header((x402::header::SETTLEMENT_V1, x402::to_header(&settlement)));
             }
             response.json(token)
         }

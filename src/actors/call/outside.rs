@@ -29,8 +29,8 @@ pub(super) async fn pay_and_invoke(sale: &mut Sale<'_>) -> Result<Invoked> {
         if let Some(payment) = &attempt.payment {
             let hold = owing(open, &payment.transfer);
             open.change(open.hold.advance(open.hold.is_open(), &hold, open.hub().now_ms())).await?;
-            owed.replace(Some((hold, payment.transfer.amount)));
-            open.hub().books.flush().await?;
+            owed.replace(Some((hold.clone(), payment.transfer.amount)));
+            open.hub().books.confirm_intent(&hold).await?;
         }
         open.invoke_with(attempt, deadline).await
     };
@@ -44,7 +44,7 @@ pub(super) async fn pay_and_invoke(sale: &mut Sale<'_>) -> Result<Invoked> {
             Ok(outcome.answer)
         }
         Err(PayError::Call(error)) => Err(error),
-        Err(PayError::Refused(_)) => {
+        Err(PayError::Refused(..)) => {
             let max = sale.quote.outside_max.unwrap_or_default();
             let message = format!(
                 "The provider asks for more than {max} USDC, or for another network or asset, so the hub did not pay."

@@ -42,7 +42,11 @@ pub(super) async fn keep_waiting(sale: Box<Sale<'_>>, job: Job) -> Result<Answer
         return Ok(sale.fail(Error::uncharged(Code::UpstreamError, message).into()).await);
     };
     let until_ms = sale.pending_until_ms.unwrap_or(now_ms + PENDING_MAX_MS);
-    if call.resumes.is_some() || now_ms >= until_ms || sale.hold.stage != Stage::Running {
+    if sale.hold.stage != Stage::Running {
+        let message = "The provider answered the hub's payment with a pending job, which auto-pay does not follow.";
+        return Ok(sale.fail(Error::uncharged(Code::UpstreamError, message).into()).await);
+    }
+    if call.resumes.is_some() || now_ms >= until_ms {
         return Ok(sale.fail(ended().into()).await);
     }
     let key = call.idempotency_key.clone().unwrap_or_else(|| sale.hold.id.to_string());

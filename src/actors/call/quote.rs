@@ -97,6 +97,9 @@ impl Quote {
     pub fn payment_required(&self, hub: &Hub) -> Error {
         let (price, url) = (self.ceiling, hub.url());
         let message = match (hub.rails.wallet_sales(), self.is_exact()) {
+            _ if self.outside_max.is_some() => format!(
+                "This call costs up to {price} USDC. Send a pay token made with `autoPay` as `Authorization: Bearer`."
+            ),
             (None, true) => format!("This call costs {price} USDC. Send a pay token as `Authorization: Bearer`."),
             (None, false) => {
                 format!("This call costs up to {price} USDC. Send a pay token as `Authorization: Bearer`.")

@@ -135,8 +135,20 @@ pub(super) async fn settle(
             "The ledger lost this call before its payment settled. Send it again.",
         ));
     }
-    let settled =
-        if hub.books.flush().await.is_ok() { facilitator(hub)?.settle(&request).await } else { Settled::NotSent };
+    let settled = if hub.books.confirm_intent(&hold).await.is_ok() {
+        facilitator(hub)?.settle(&request).await
+    } else {
+        Settled::NotSent
+    };
+    // A refusal may mean that the facilitator's own retry, or someone else, has already made this very transfer.
+    let settled = match (settled, hub.rails.chain.as_ref().zip(authorization_in(&request, now_ms))) {
+        (refused @ Settled::Refused(_), Some((chain, authorization))) => match chain.fate(&authorization).await {
+            Ok(Fate::Used(transaction)) => Settled::Yes(transaction),
+            Ok(_) => refused,
+            Err(_) => Settled::Unknown,
+        },
+        (settled, _) => settled,
+    };
     let refusal = match settled {
         Settled::Yes(transaction) => return record(desk, hold, transaction).await,
         Settled::Refused(reason) => payment::refused(format_args!("its settlement failed with `{reason}`")),
@@ -212,7 +224,7 @@ pub async fn reconcile(desk: &Desk, hold: Hold, stored: Bytes) -> Result<()> {
     if !postpone(desk, &hold, Op::Equals(hold.key(), stored), LEASE_MS).await? {
         return Ok(());
     }
-    hub.books.flush().await?;
+    hub.books.confirm_intent(&hold).await?;
     let fate = match hub.rails.chain.as_ref().zip(authorization_in(settlement, entry.at_ms)) {
         Some((chain, authorization)) => chain.fate(&authorization).await.unwrap_or(Fate::Open),
         None => Fate::Open,
@@ -220,7 +232,10 @@ pub async fn reconcile(desk: &Desk, hold: Hold, stored: Bytes) -> Result<()> {
     let fate = match fate {
         Fate::Open => match facilitator(hub)?.settle(settlement).await {
             Settled::Yes(transaction) => Fate::Used(transaction),
-            Settled::Refused(reason) if hub.rails.chain.is_none() => fate_by_refusal(&reason),
+            // A nonce that is used after we sent it is our transfer. No other refusal proves that the first attempt failed.
+            Settled::Refused(reason) if hub.rails.chain.is_none() && reason.contains("already") => {
+                Fate::Used(String::new())
+            }
             _ => Fate::Open,
         },
         known => known,
@@ -229,20 +244,6 @@ pub async fn reconcile(desk: &Desk, hold: Hold, stored: Bytes) -> Result<()> {
         Fate::Used(transaction) => record(desk, hold, transaction).await.map(drop),
         Fate::Void => drop_unpaid(desk, &hold, &payment::refused("it never settled")).await,
         Fate::Open => postpone(desk, &hold, hold.is_open(), backoff_ms(entry.at_ms, hub.now_ms())).await.map(drop),
-    }
-}
-
-/// A nonce that is used after we sent it is our transfer. Expiry says nothing of what happened before it.
-fn fate_by_refusal(reason: &str) -> Fate {
-    match reason {
-        _ if reason.contains("nonce") || reason.contains("already") => Fate::Used(String::new()),
-        _ if ["valid_before", "expired", "simulation", "transaction_failed"]
-            .iter()
-            .any(|word| reason.contains(word)) =>
-        {
-            Fate::Open
-        }
-        _ => Fate::Void,
     }
 }
 

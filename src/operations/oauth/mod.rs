@@ -219,10 +219,11 @@ pub async fn exchange(hub: &Hub, request: TokenRequest) -> Result<Value, OAuthEr
     }
     let expires_at_ms =
         token.expires_at_ms.min(now_ms + i64::from(hub.settings.oauth_access_seconds.get()) * SECOND_MS);
-    Ok(json!({
-        "access_token": hub.issue_jwt(token, expires_at_ms),
+    // Understated, because some clients refresh only by their own clock, and meet a 401 by asking for a new budget.
+    let life_s = (expires_at_ms - now_ms) / 1000;
+    Ok(json!({ "access_token": hub.issue_jwt(token, expires_at_ms),
         "token_type": "Bearer",
-        "expires_in": (expires_at_ms - now_ms) / 1000,
+        "expires_in": (life_s - 60).max(life_s / 4),
         "refresh_token": ticket(hub, &grant.id, generation + 1),
     }))
 }

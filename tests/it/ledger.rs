@@ -1,0 +1,115 @@
+//! The ledger's rules on a store, with time as an argument.
+
+use std::sync::Arc;
+
+use stallage::clock::{self, DAY_MS};
+use stallage::error::{Code, Error};
+use stallage::ids::{Account, Id};
+use stallage::ledger::command::{Command, Done};
+use stallage::ledger::entry::{Source, Transfer};
+use stallage::ledger::order::{Held, Opening, Order, Refusal};
+use stallage::ledger::token::Ancestry;
+use stallage::ledger::{Charge, Entry, Event, Outcome, Token, encode, keys};
+use stallage::money::Amount;
+
+use crate::rig::Rig;
+
+on_both_stores!(
+    b4_a_new_day_starts_from_zero_and_an_old_hold_closes_against_the_old_one,
+    exactly_one_of_capture_release_and_expiry_wins
+);
+
+pub fn micros(micros: i64) -> Amount {
+    Amount::from_micros(micros)
+}
+
+pub fn deposit(id: Id, account: &Account, amount: i64, now_ms: i64) -> Command {
+    let transfer = Transfer {
+        account: account.clone(),
+        amount: micros(amount),
+        source: Source::Operator,
+        reference: String::new(),
+        wallet: None,
+    };
+    Command::unique(Entry::new(id, now_ms, Event::Deposit(transfer)))
+}
+
+pub async fn commit(rig: &Rig, command: &Command) -> Result<Done, Error> {
+    command.conclude(&rig.apply(command.batch.clone()).await)
+}
+
+pub async fn hold(rig: &Rig, ancestry: &Ancestry, amount: i64, now_ms: i64) -> Result<Held, Code> {
+    let (buyer, token) = (ancestry[0].account.clone(), Some(ancestry[0].id.clone()));
+    let version = rig.get(keys::tokens_version(&buyer)).await;
+    let order = Order { id: Id::new("chg", now_ms), buyer, token, amount: micros(amount), ..Order::default() };
+    let mut opening = Opening::new(&order, ancestry, version, now_ms).map_err(|refusal| refusal.code)?;
+    let outcome = rig.apply(opening.take_batch()).await;
+    opening
+        .conclude(outcome)
+        .map_err(|refusal| if let Refusal::Denied(error) = refusal { error.code } else { panic!("{refusal:?}") })
+}
+
+pub fn charge(held: &Held, ancestry: &Ancestry, provider: &str, [amount, fee]: [i64; 2], now_ms: i64) -> Entry {
+    let charge = Charge {
+        buyer: held.hold.buyer.clone(),
+        tokens: ancestry.iter().map(|token| token.id.clone()).collect(),
+        service: format!("{provider}_api").as_str().into(),
+        amount: micros(amount),
+        fee: micros(fee),
+        held_at_ms: held.held_at_ms,
+        ..Charge::default()
+    };
+    Entry::new(held.hold.id.clone(), now_ms, Event::Charge(Box::new(charge)))
+}
+
+async fn funded_token(rig: &Rig, per_day: i64) -> [Arc<Token>; 1] {
+    let (account, limit) = (Account::from("buyer"), micros(1000));
+    commit(rig, &deposit("dep_1".into(), &account, 1000, 0)).await.unwrap();
+    [Token {
+        id: "tok_1".into(),
+        account,
+        limit,
+        per_call: limit,
+        per_day: Some(micros(per_day)),
+        expires_at_ms: i64::MAX,
+        ..Token::default()
+    }
+    .into()]
+}
+
+async fn b4_a_new_day_starts_from_zero_and_an_old_hold_closes_against_the_old_one(rig: Rig) {
+    let (token, midnight) = (funded_token(&rig, 30).await, clock::parse("2027-03-01").unwrap());
+    let (captured, released) =
+        (hold(&rig, &token, 20, midnight - 2).await.unwrap(), hold(&rig, &token, 10, midnight - 2).await.unwrap());
+    assert_eq!(hold(&rig, &token, 1, midnight - 1).await.unwrap_err(), Code::BudgetExceeded);
+
+    assert_eq!(hold(&rig, &token, 25, midnight).await.unwrap().remaining, Some(micros(5)));
+    rig.apply(captured.hold.capture(&charge(&captured, &token, "seller", [15, 0], midnight + 1))).await;
+    rig.apply(released.hold.expire(encode(&released.hold), midnight + 1)).await;
+    assert_eq!(hold(&rig, &token, 6, midnight + 2).await.unwrap_err(), Code::BudgetExceeded);
+    assert!(hold(&rig, &token, 5, midnight + DAY_MS - 1).await.is_ok());
+    assert_eq!(rig.count(keys::used_in_total(&token[0].id)).await, 15 + 25 + 5);
+}
+
+async fn exactly_one_of_capture_release_and_expiry_wins(rig: Rig) {
+    let token = funded_token(&rig, 1000).await;
+    for winner in 0..3 {
+        let held = hold(&rig, &token, 10, DAY_MS).await.unwrap();
+        let (hold, cause) = (&held.hold, Error::invalid("failed"));
+        let mut endings = [
+            hold.capture(&charge(&held, &token, "seller", [10, 1], DAY_MS)),
+            hold.release(hold.is_open(), &cause, DAY_MS),
+            hold.expire(encode(hold), DAY_MS),
+        ];
+        endings.rotate_left(winner);
+        let outcomes = futures_util::future::join_all(endings.map(|batch| rig.apply(batch))).await;
+        assert!(
+            matches!(outcomes[..], [Outcome::Applied(_), Outcome::Refused { .. }, Outcome::Refused { .. }]),
+            "{outcomes:?}"
+        );
+    }
+    let buyer = &token[0].account;
+    let counts = [keys::balance(buyer), keys::held(buyer), keys::earned(&"seller".into()), keys::fees()]
+        .map(|key| rig.count(key));
+    assert_eq!(futures_util::future::join_all(counts).await, [990, 0, 9, 1]);
+}

@@ -1,0 +1,156 @@
+//! What any ledger store must do with a batch.
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use stallage::clock::now_ms;
+use stallage::ledger::batch::{Add, COUNTER_MAX, Cell, Space};
+use stallage::ledger::{Batch, Key, Op, Outcome};
+
+use crate::rig::Rig;
+
+on_both_stores!(
+    a_refused_batch_writes_nothing,
+    parallel_adds_stop_at_the_bound,
+    counters_are_exact_up_to_their_largest_value,
+    a_window_restarts_a_counter_and_closes_the_one_before,
+    an_expired_value_is_absent,
+    the_journal_is_gapless_and_trimmed_only_up_to_the_cursor,
+    a_fenced_store_takes_nothing_until_it_is_replaced,
+);
+
+fn key(name: &str) -> Key {
+    Key(Space::State, name.into())
+}
+
+fn put(key: Key, value: &'static str) -> Op {
+    Op::Put(key, value.into(), 0)
+}
+
+fn is_applied(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Applied(_))
+}
+
+async fn a_refused_batch_writes_nothing(rig: Rig) {
+    rig.apply(Batch::of([put(key("kept"), "old")])).await;
+    let writes =
+        [put(key("new"), "x"), Op::Delete(key("kept")), Op::Add(Add::new(key("n"), 5)), Op::Append("entry".into())];
+    let refused = rig.apply(Batch::of(writes.into_iter().chain([Op::Absent(key("new"))]))).await;
+    assert_eq!(refused, Outcome::Refused { op: 4, found: Some("x".into()) });
+    assert_eq!(rig.store.read(&["new", "kept", "n"].map(key)).await.unwrap(), [None, Some("old".into()), None]);
+    assert_eq!(rig.store.seq().await.unwrap(), 0);
+}
+
+async fn parallel_adds_stop_at_the_bound(rig: Rig) {
+    let outcomes =
+        join_all((0..5000).map(|_| rig.apply(Batch::of([Op::Add(Add::new(key("n"), 3).at_most(300))])))).await;
+    assert_eq!(outcomes.iter().filter(|outcome| is_applied(outcome)).count(), 100);
+    assert_eq!(rig.count(key("n")).await, 300);
+}
+
+async fn counters_are_exact_up_to_their_largest_value(rig: Rig) {
+    let add = |delta| rig.apply(Batch::of([Op::Add(Add::new(key("n"), delta))]));
+    assert_eq!(add(COUNTER_MAX).await, Outcome::Applied(vec![COUNTER_MAX]));
+    assert!(!is_applied(&add(1).await));
+    assert_eq!(add(-1).await, Outcome::Applied(vec![COUNTER_MAX - 1]));
+    assert_eq!(rig.get(key("n")).await.unwrap(), "9007199254740990");
+}
+
+async fn a_window_restarts_a_counter_and_closes_the_one_before(rig: Rig) {
+    let add = |add: Add| rig.apply(Batch::of([Op::Add(add)]));
+    let spend = |amount, window| Add::new(key("day"), amount).in_window(window);
+    assert!(is_applied(&add(spend(10, 7).at_most(10)).await));
+    assert_eq!(add(spend(4, 8).at_most(10)).await, Outcome::Applied(vec![4]));
+    assert!(is_applied(&add(spend(-10, 7)).await));
+    assert!(!is_applied(&add(spend(1, 7).at_most(10)).await));
+    assert_eq!(rig.get(key("day")).await.unwrap(), "8:4");
+}
+
+async fn an_expired_value_is_absent(rig: Rig) {
+    let [gone, kept] = ["gone", "kept"].map(|name| Key(Space::Timed, name.into()));
+    let binary = Bytes::from_static(&[0, 255, b'\n']);
+    rig.apply(Batch::of([
+        Op::Put(gone.clone(), "x".into(), now_ms() - 1000),
+        Op::Put(kept.clone(), binary.clone(), now_ms() + 600_000),
+    ]))
+    .await;
+    assert!(is_applied(&rig.apply(Batch::of([Op::Absent(gone), Op::Equals(kept, binary)])).await));
+}
+
+async fn the_journal_is_gapless_and_trimmed_only_up_to_the_cursor(rig: Rig) {
+    for line in ["one", "two", "three"] {
+        rig.apply(Batch::of([Op::Append(line.into()), Op::Present(key("missing"))])).await;
+        rig.apply(Batch::of([Op::Append(line.into())])).await;
+    }
+    assert!(!is_applied(&rig.apply(Batch::of([Op::Backlog(3)])).await));
+    rig.store.trim(1, 2).await.unwrap();
+    assert!(is_applied(&rig.apply(Batch::of([Op::Backlog(2)])).await));
+    let chunks = rig.store.journal(2, 10).await.unwrap();
+    assert_eq!(
+        chunks.iter().map(|chunk| (chunk.last_seq, &chunk.lines[..])).collect::<Vec<_>>(),
+        [(2, &b"two"[..]), (3, b"three")]
+    );
+}
+
+async fn a_fenced_store_takes_nothing_until_it_is_replaced(rig: Rig) {
+    rig.apply(Batch::of([
+        put(key("old"), "x"),
+        put(Key(Space::Holds, "open".into()), "x"),
+        Op::Append("entry".into()),
+    ]))
+    .await;
+    rig.store.fence(2).await.unwrap();
+    assert!(rig.try_apply(Batch::of([put(key("late"), "x")])).await.is_err());
+    rig.install(2, 40, vec![(key("new"), Cell { value: "y".into(), expires_at_ms: 0 })]).await;
+    let snapshot = rig.store.snapshot(&["old", "late", "new"].map(key)).await.unwrap();
+    assert_eq!((snapshot.seq, snapshot.values, snapshot.holds), (40, vec![None, None, Some("y".into())], vec![]));
+    assert!(rig.lines().await.is_empty());
+}
+
+#[tokio::test]
+async fn the_embedded_store_keeps_what_it_acknowledged() {
+    let rig = Rig::embedded().await;
+    let hold = Key(Space::Holds, "open".into());
+    join_all((0..50).map(|_| {
+        rig.apply(Batch::of([Op::Add(Add::new(key("n"), 2)), put(hold.clone(), "x"), Op::Append("entry".into())]))
+    }))
+    .await;
+    let rig = rig.reopened().await;
+    let snapshot = rig.store.snapshot(&[key("n")]).await.unwrap();
+    assert_eq!((snapshot.seq, snapshot.values, snapshot.holds), (50, vec![Some("100".into())], vec!["x".into()]));
+    assert_eq!(rig.lines().await.len(), 50);
+}
+
+fn random_op(dice: &mut StdRng) -> Op {
+    let space = [Space::State, Space::Holds, Space::Timed][dice.random_range(0..3)];
+    let [key, other] = [0; 2].map(|_| Key(space, format!("k{}", dice.random_range(0..3)).into()));
+    let (small, until_ms) = (dice.random_range(-3..6), if space == Space::Timed { now_ms() + 600_000 } else { 0 });
+    let add = Add::new(key.clone(), small).in_window(dice.random_range(0..3)).until(until_ms);
+    match dice.random_range(0..12) {
+        0 => Op::Absent(key),
+        1 => Op::Present(key),
+        2 => Op::Equals(key, small.to_string().into()),
+        3 => Op::Covers(key, other),
+        4 => Op::Put(key, small.to_string().into(), until_ms),
+        5 | 6 => Op::Delete(key),
+        7 => Op::Append(small.to_string().into()),
+        8 => Op::Add(add.at_most(4)),
+        9 => Op::Add(add.at_least(0)),
+        _ => Op::Add(add),
+    }
+}
+
+/// The Lua script and its Rust twin, on the same batches, sent in groups.
+#[tokio::test]
+async fn both_stores_give_the_same_outcomes() {
+    let (rigs, mut dice) = ([Rig::embedded().await, Rig::redis().await], StdRng::seed_from_u64(402));
+    for _ in 0..150 {
+        let group: Vec<_> = (0..20)
+            .map(|_| Batch::of((0..dice.random_range(1..6)).map(|_| random_op(&mut dice)).collect::<Vec<_>>()))
+            .collect();
+        let [embedded, redis] = rigs.each_ref().map(|rig| join_all(group.iter().map(|batch| rig.apply(batch.clone()))));
+        assert_eq!(embedded.await, redis.await, "{group:?}");
+    }
+    assert_eq!(rigs[0].lines().await, rigs[1].lines().await);
+}
