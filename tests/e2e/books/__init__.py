@@ -1,0 +1,1 @@
+"""Budgets, money in and out, statements, and who may do what."""

@@ -1,0 +1,207 @@
+"""Card top-ups against a fake Stripe. The official package signs every event."""
+
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
+
+import pytest
+
+from books.actions import amounts, ask_payout, buy, cli_of, decimals, once, statement
+from books.stripe import SECRET_KEY, WEBHOOK_SECRET, deliver, event, form_of, official_package, reversal, sign
+from harness.accounts import funds
+from harness.paths import E2E, ROOT, SHARED
+from harness.provider import Reply
+
+COMPLETED = "checkout.session.completed"
+TYPES = E2E / "node/node_modules/stripe/esm/resources"
+
+
+@pytest.fixture
+def card_hub(paying_hubs):
+    return paying_hubs("embedded")
+
+
+def tell(hub, *events):
+    for signed in sign(*events):
+        deliver(hub, signed).ok()
+
+
+def is_described(schema, name):
+    for part in re.findall(r"[^\[\]]+", name):
+        known = schema.get("properties", {}).get(part)
+        schema = schema.get("items") if part.isdigit() else known or schema.get("additionalProperties")
+        if not schema:
+            return False
+    return True
+
+
+def test_our_request_is_the_one_that_the_official_package_sends(card_hub, stripe):
+    account = card_hub.admin.account()
+    assert stripe.server.url in cli_of(account).output("account", "checkout", "12.34")
+    ours = stripe.server.requests[-1]
+    price = {"currency": "usd", "unit_amount": 1234, "product_data": {"name": f"Balance for {account.name}"}}
+    parameters = {
+        "mode": "payment",
+        "client_reference_id": account.name,
+        "metadata": {"stallage_hub": form_of(ours)["metadata[stallage_hub]"]},
+        "line_items": [{"quantity": 1, "price_data": price}],
+        "adaptive_pricing": {"enabled": False},
+        "success_url": f"{card_hub.url}/account",
+        "cancel_url": f"{card_hub.url}/account",
+    }
+
+    official_package("checkout", {"key": SECRET_KEY, "port": stripe.server.port, "parameters": parameters})
+
+    theirs = stripe.server.requests[-1]
+    assert theirs is not ours
+    assert (ours.method, ours.target, form_of(ours)) == (theirs.method, theirs.target, form_of(theirs))
+    for header in ("Authorization", "Content-Type", "Stripe-Version"):
+        assert ours.headers[header] == theirs.headers[header]
+
+
+def test_our_fields_are_in_stripes_api_description(card_hub, stripe):
+    stripe.paid_session(card_hub.admin.account(), "5")
+    request = stripe.server.requests[-1]
+
+    content = official_package("describe", {"file": str(SHARED / "openapi/stripe-2023-09.yaml"), "path": request.path})
+
+    schema, form = content[request.headers["Content-Type"]]["schema"], form_of(request)
+    assert set(schema["required"]) <= form.keys()
+    # That one field is newer than the description, so the package's types vouch for it.
+    assert [name for name in form if not is_described(schema, name)] == ["adaptive_pricing[enabled]"]
+    assert "adaptive_pricing?: SessionCreateParams.AdaptivePricing" in (TYPES / "Checkout/Sessions.d.ts").read_text()
+
+
+def test_the_documented_events_and_the_fakes_fields_are_in_the_packages_types(card_hub, stripe):
+    session = stripe.paid_session(card_hub.admin.account(), "5")
+    events = re.findall(r"`((?:checkout\.session|charge\.dispute|refund)\.\w+)`", (ROOT / "docs/books.md").read_text())
+
+    assert events
+    assert set(events) <= set(re.findall(r"type: '(.+)';", (TYPES / "Events.d.ts").read_text()))
+    taken_back = reversal(session, "dispute", 1)
+    for file, fields in [("Checkout/Sessions", session), ("Disputes", taken_back), ("Refunds", taken_back)]:
+        assert fields.keys() <= set(re.findall(r"^    (\w+): ", (TYPES / f"{file}.d.ts").read_text(), re.MULTILINE))
+
+
+def test_we_accept_the_signatures_that_the_official_package_accepts(card_hub, stripe):
+    account = card_hub.admin.account()
+    payload = event(COMPLETED, stripe.paid_session(account, "5"))
+    ((_, good),), (forged,) = sign(payload), sign(payload, secret="another secret")
+    refused = [
+        forged,
+        *sign(payload, timestamp=int(time.time()) - 600),
+        (payload.replace(": 500,", ": 50000,"), good),
+        (payload + "\n", good),
+        (payload, good.replace("v1=", "v0=")),
+        (payload, good.partition(",")[2]),
+        (payload, ""),
+    ]
+    # While an endpoint's secret is being rolled, Stripe signs with both.
+    accepted = [(payload, good), (payload, good.replace(",", f",{forged[1].partition(',')[2]},"))]
+
+    verdicts = official_package("accepts", {"secret": WEBHOOK_SECRET, "signed": refused + accepted})
+
+    assert verdicts == [False] * len(refused) + [True] * len(accepted)
+    assert {deliver(card_hub, signed).status for signed in refused} == {400}
+    assert account.funds() == funds()
+    assert {deliver(card_hub, signed).status for signed in accepted} == {200}
+    assert account.funds() == funds("5")
+
+
+def test_a_payment_is_credited_once_for_ever(launcher, store, stripe):
+    redis = launcher.redis() if store == "redis" else None
+    hub = launcher.hub(store, **stripe.settings, **({"STALLAGE_REDIS_URL": redis.url} if redis else {}))
+    account = hub.admin.account()
+    session = stripe.paid_session(account, "12.34")
+    repeats = sign(event(COMPLETED, session), event("checkout.session.async_payment_succeeded", session)) * 4
+    assert account.funds() == funds()
+
+    with ThreadPoolExecutor(len(repeats)) as pool:
+        assert set(pool.map(lambda signed: deliver(hub, signed).status, repeats)) == {200}
+    hub.kill()
+    if redis:
+        redis.execute("FLUSHALL")
+    hub.start()
+    deliver(hub, repeats[0]).ok()
+
+    assert account.funds() == funds("12.34")
+    hub.admin.assert_books_balance()
+
+
+def test_an_event_that_is_not_a_payment_to_this_hub_moves_nothing(card_hub, stripe):
+    account = card_hub.admin.account()
+    session = stripe.paid_session(account, "5")
+    others = [{"payment_status": "unpaid"}, {"metadata": {}}, {"metadata": {"stallage_hub": "x"}}, {"currency": "jpy"}]
+
+    tell(card_hub, event("checkout.session.expired", session), *(event(COMPLETED, session | one) for one in others))
+
+    assert account.funds() == funds()
+
+
+def test_a_dispute_of_spent_money_is_a_debt_that_blocks_calls_and_payouts(shop, stripe):
+    account = shop.hub.admin.account()
+    session, token = stripe.paid_session(account, "5"), account.token()
+    tell(shop.hub, event(COMPLETED, session))
+    buy(shop, token)
+    dispute = reversal(session, "dispute", 500) | {"status": "needs_response"}
+
+    tell(
+        shop.hub,
+        event("charge.dispute.created", dispute),
+        event("charge.dispute.funds_withdrawn", dispute),
+        event("charge.dispute.closed", dispute | {"status": "lost"}),
+    )
+
+    assert amounts(statement(account).ok(), "deposits", "chargebacks", "closing") == decimals("0 5 -0.20")
+    assert token.call(shop.service).outcome == "insufficient_balance"
+    assert "debt of 0.200000" in ask_payout(account).error["message"]
+    shop.hub.admin.credit(account.name, "0.40").ok()
+    assert token.call(shop.service).outcome == "ok"
+    shop.hub.admin.assert_books_balance()
+
+
+def test_events_in_any_order_and_repeated_end_in_the_same_balance(shop, stripe):
+    stories = [
+        ("dispute", [("charge.dispute.created", "needs_response")], "3"),
+        ("dispute", [("charge.dispute.created", "needs_response"), ("charge.dispute.closed", "won")], "5"),
+        (
+            "dispute",
+            [("charge.dispute.funds_withdrawn", "under_review"), ("charge.dispute.funds_reinstated", "won")],
+            "5",
+        ),
+        ("dispute", [("charge.dispute.created", "warning_needs_response")], "5"),
+        ("refund", [("refund.created", "succeeded")], "3"),
+        ("refund", [("refund.created", "pending"), ("refund.failed", "failed")], "5"),
+    ]
+    events, expected = [], []
+    for kind, steps, balance in stories:
+        for order in permutations(range(len(steps) + 1)):
+            account = shop.hub.admin.account()
+            session = stripe.paid_session(account, "5")
+            taken_back = reversal(session, kind, 200)
+            story = [event(COMPLETED, session), *(event(name, taken_back | {"status": state}) for name, state in steps)]
+            events += [story[place] for place in order] * 2
+            expected.append((account, balance, steps, order))
+
+    tell(shop.hub, *events)
+
+    for account, balance, *story in expected:
+        assert account.funds() == funds(balance), story
+    shop.hub.admin.assert_books_balance()
+
+
+def test_a_checkout_that_cannot_open_says_why(card_hub, stripe, embedded_hub):
+    account = card_hub.admin.account()
+
+    def checkout(amount, client=account):
+        return client.post("/v1/account/checkouts", json={"amount": amount}, headers=once("top-up"))
+
+    for amount in ("0.49", "1.001", "1000000"):
+        assert "whole cents" in checkout(amount).error["message"]
+    assert "no cards" in checkout("5", embedded_hub.admin.account()).error["message"]
+    stripe.server.script(Reply(500, {"error": {"type": "api_error", "message": SECRET_KEY}}))
+    assert checkout("5").error["retryable"]
+    assert SECRET_KEY not in card_hub.log
+    assert checkout("5").ok() == checkout("5").ok()
+    assert checkout("6").error["code"] == "idempotency_conflict"
