@@ -35,8 +35,8 @@ class Launcher(ExitStack):
         self.callback(process.kill)
         return process
 
-    def provider(self) -> MockProvider:
-        provider = MockProvider()
+    def provider(self, port: int = 0) -> MockProvider:
+        provider = MockProvider(port)
         self.callback(provider.close)
         return provider
 

@@ -56,6 +56,9 @@ class Postgres(Process):
     def dump(self, url: str) -> str:
         return output_of([_program("pg_dump"), "-d", url])
 
+    def load(self, url: str, dump: str) -> None:
+        output_of([_program("psql"), "--no-psqlrc", "--set=ON_ERROR_STOP=1", "-d", url], stdin=dump)
+
 
 def _memory_folder() -> Path | None:
     """Deleting a cluster's thousands of files from a disk can take ten seconds."""

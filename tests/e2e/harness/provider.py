@@ -80,13 +80,13 @@ def echo(request: Received) -> Reply:
 class MockProvider(TcpServer):
     """Answers with the scripted steps in order, then with `default`."""
 
-    def __init__(self) -> None:
+    def __init__(self, port: int = 0) -> None:
         self.requests: list[Received] = []
         self.default: Step = echo
         self._steps: deque[Step] = deque()
         self._may_answer = threading.Event()
         self._may_answer.set()
-        super().__init__()
+        super().__init__(port)
         self.url = f"http://{LOOPBACK}:{self.port}"
 
     def manifest(self, **fields: Json) -> dict[str, Json]:

@@ -16,8 +16,8 @@ def hang_up(connection: socket.socket) -> None:
 class TcpServer:
     """Serves each loopback connection on a thread of its own."""
 
-    def __init__(self) -> None:
-        self._listener = socket.create_server((LOOPBACK, 0), backlog=4096)
+    def __init__(self, port: int = 0) -> None:
+        self._listener = socket.create_server((LOOPBACK, port), backlog=4096)
         self._open: set[socket.socket] = set()
         self.port: int = self._listener.getsockname()[1]
         self.connection_count = 0
