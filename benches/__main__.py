@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 from benches.bench import FULL, QUICK, Bench
-from benches.suites import peers
+from benches.suites import buyers, peers, scale, wide
 from harness.paths import BINARY
 
-SUITES = {"peers": peers.run}
+SUITES = {"peers": peers.run, "wide": wide.run, "scale": scale.run, "buyers": buyers.run}
 HOLD_MAX_SECONDS = 600
 
 

@@ -15,16 +15,30 @@ from harness.launcher import Launcher
 
 @dataclass(frozen=True)
 class Sizes:
-    runs: int
-    run_seconds: int
-    warm_up_seconds: int
-    node_warm_up_seconds: int
-    idle_seconds: int
-    buyers: int
+    runs: int = 3
+    run_seconds: int = 3
+    warm_up_seconds: int = 1
+    node_warm_up_seconds: int = 5
+    idle_seconds: int = 5
+    buyers: int = 1000
+    many_buyers: int = 100_000
+    waiting_calls: int = 5000
+    tools: int = 100_000
+    charges: int = 1_000_000
 
 
-FULL = Sizes(runs=3, run_seconds=3, warm_up_seconds=1, node_warm_up_seconds=5, idle_seconds=5, buyers=1000)
-QUICK = Sizes(runs=1, run_seconds=1, warm_up_seconds=1, node_warm_up_seconds=1, idle_seconds=1, buyers=64)
+FULL = Sizes()
+QUICK = Sizes(
+    runs=1,
+    run_seconds=1,
+    node_warm_up_seconds=1,
+    idle_seconds=1,
+    buyers=64,
+    many_buyers=500,
+    waiting_calls=200,
+    tools=2000,
+    charges=5000,
+)
 
 
 @dataclass
@@ -44,13 +58,14 @@ class Bench:
         print(f"[{time.monotonic() - self.started:4.0f} s] {progress}", file=sys.stderr, flush=True)
 
     @contextmanager
-    def row(self, name: str) -> Iterator[None]:
+    def row(self, name: str, quiet: bool = False) -> Iterator[None]:
         """A row that fails is reported at the end, and the others still run."""
         self.rows_tried += 1
-        self.say(name)
+        if not quiet:
+            self.say(name)
         try:
             yield
-        except (AssertionError, OSError, subprocess.TimeoutExpired) as cause:
+        except (AssertionError, EOFError, LookupError, OSError, subprocess.TimeoutExpired) as cause:
             self.failures.append(f"{name}: {str(cause)[:1500] or repr(cause)}")
             self.say(f"FAILED {self.failures[-1]}")
 

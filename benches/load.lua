@@ -1,5 +1,5 @@
 -- Sends the requests of a file in rotation. Arguments: the file, the first request's number, and, to check every
--- reply, the status and the text that it must have.
+-- reply, the text that it must have.
 local MARK = "@unique@unique@unique@unique@uni"
 local requests, marks, sent, threads = {}, {}, 0, {}
 wrong, example = 0, ""
@@ -17,7 +17,7 @@ function init(args)
   -- wrk reads replies only if `response` exists, and timed runs go without that cost.
   if args[3] then
     response = function(status, _, body)
-      if status ~= tonumber(args[3]) or not body:find(args[4], 1, true) then
+      if status ~= 200 or not body:find(args[3], 1, true) then
         wrong, example = wrong + 1, status .. " " .. body:sub(1, 600)
       end
     end

@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
+from harness.http import Json
 from harness.launcher import Launcher
 from harness.ports import LOOPBACK, is_listening, reserve_port
-from harness.process import Process
+from harness.process import Process, output_of
 
 ARGUMENTS = {"query": "weather in Lisbon", "limit": 5}
 # Ends every reply, so a reply that holds it came through whole.
@@ -45,9 +46,44 @@ class Nginx(Process):
         return self
 
 
-def fixed(launcher: Launcher, body: str | None = None) -> Nginx:
-    """Answers everything with `body`, or with 300 bytes of results."""
-    return launcher.own(Nginx(launcher.folder("upstream"), f"return 200 '{body or reply(300)}';")).start()
+def _answer(body: str) -> str:
+    return f"return 200 '{body}';"
+
+
+def fixed(launcher: Launcher, body: str = reply(300)) -> Nginx:
+    """Answers every request with `body`."""
+    folder = launcher.folder("upstream")
+    (folder / "api").write_text(body)
+    # A directive holds at most 4 kB, and nginx serves a file to a POST only as an error page.
+    server = _answer(body) if len(body) < 4000 else f"root {folder}; sendfile on; error_page 405 =200 $uri;"
+    return launcher.own(Nginx(folder, server)).start()
+
+
+def https(launcher: Launcher) -> tuple[Nginx, Path]:
+    """Also returns the certificate that a client must trust."""
+    folder = launcher.folder("https")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=bench"
+    extensions = f"-addext subjectAltName=IP:{LOOPBACK} -addext basicConstraints=critical,CA:FALSE"
+    output_of(["openssl", "req", *options.split(), *extensions.split(), "-keyout", key, "-out", certificate])
+    server = f"ssl_protocols TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key}; {_answer(reply(300))}"
+    return launcher.own(Nginx(folder, server, tls=True)).start(), certificate
+
+
+def mcp_server(launcher: Launcher) -> Nginx:
+    """Stateless, with JSON replies. It cannot echo a request's id, which only a stream of events needs."""
+
+    def result(**fields: Json) -> str:
+        return _answer(json.dumps({"jsonrpc": "2.0", "id": 1, "result": fields}).replace("\\", "\\\\"))
+
+    discovery = f"if ($http_mcp_method = server/discover) {{ {result(supportedVersions=['2026-07-28'])} }}"
+    server = discovery + result(content=[{"type": "text", "text": reply(300)}])
+    return launcher.own(Nginx(launcher.folder("mcp"), server)).start()
+
+
+def facilitator(launcher: Launcher) -> Nginx:
+    """Verifies and settles every payment."""
+    return fixed(launcher, json.dumps({"isValid": True, "success": True, "transaction": "0x" + "ab" * 32}))
 
 
 def plain_proxy(launcher: Launcher, upstream: Nginx) -> Nginx:

@@ -57,20 +57,19 @@ def mcp_gateway(launcher: Launcher, upstream: Nginx, buyers: int) -> Load:
     return Load(server, port, requests, REPLY_END, stores=[redis], settle=calls_paid)
 
 
-def wallet_payment(challenge: Json, buyer: int, nonce: str) -> dict[str, str]:
-    """The header of an EIP-3009 payment with a made-up signature, for a facilitator that approves everything."""
+def wallet_payment(challenge: Json, buyer: int, nonce: str) -> Json:
+    """An EIP-3009 payment with a made-up signature, for a facilitator that approves everything."""
     (offer,) = (offer for offer in challenge["accepts"] if offer["scheme"] == "exact")
     authorization = {
         "from": f"0x{buyer + 1:040x}",
         "to": offer["payTo"],
         "value": offer["amount"],
         "validAfter": "0",
-        "validBefore": str(int(time.time()) + offer["maxTimeoutSeconds"]),
+        "validBefore": str(int(time.time()) + 3600),
         "nonce": f"0x{nonce}",
     }
     payload = {"signature": "0x" + "1b" * 65, "authorization": authorization}
-    payment = {"x402Version": 2, "resource": challenge["resource"], "accepted": offer, "payload": payload}
-    return {"PAYMENT-SIGNATURE": encode_header(payment)}
+    return {"x402Version": 2, "resource": challenge["resource"], "accepted": offer, "payload": payload}
 
 
 def x402_middleware(launcher: Launcher, upstream: Nginx, buyers: int) -> Load:
@@ -78,4 +77,7 @@ def x402_middleware(launcher: Launcher, upstream: Nginx, buyers: int) -> Load:
     unpaid = Client(f"http://{LOOPBACK}:{port}").post("/api", json=ARGUMENTS)
     challenge = decode_header(unpaid.headers["PAYMENT-REQUIRED"])
     payments = (wallet_payment(challenge, buyer, secrets.token_hex(32)) for buyer in range(buyers))
-    return Load(server, port, [wire.request("/api", ARGUMENTS, headers=payment) for payment in payments], REPLY_END)
+    requests = [
+        wire.request("/api", ARGUMENTS, headers={"PAYMENT-SIGNATURE": encode_header(paid)}) for paid in payments
+    ]
+    return Load(server, port, requests, REPLY_END)

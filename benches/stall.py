@@ -1,5 +1,7 @@
 """A hub on one choice of stores, with a seller, and the loads that buyers put on it."""
 
+import subprocess
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -10,13 +12,15 @@ from harness.accounts import Account, Token, unique_name
 from harness.http import Json
 from harness.hub import base_settings
 from harness.launcher import Launcher
+from harness.paths import BINARY
 from harness.postgres import postgres_cluster
-from harness.process import Process
+from harness.process import Command, Process, child_environment
 from harness.waiting import wait_for
 
 Protocol = Literal["mcp", "proxy"]
 PROTOCOLS: tuple[Protocol, ...] = ("mcp", "proxy")
 BUDGET = "100000"
+PATIENCE_SECONDS = 600
 
 # The same arguments as the MCP peer's tool.
 SEARCH_TOOL = {
@@ -45,6 +49,8 @@ EMBEDDED = Stores("embedded")
 REDIS = Stores("redis", "everysec")
 REDIS_ALWAYS = Stores("redis always", "always")
 REDIS_POSTGRES = Stores("redis postgres", "everysec", postgres=True)
+# The targets hold on these two; the others are only reported.
+JUDGED = (EMBEDDED, REDIS)
 
 
 class Buyer(NamedTuple):
@@ -79,6 +85,31 @@ class Stall:
         self.seller = self.hub.admin.account()
         return self
 
+    def moved_to(self, launcher: Launcher, stores: Stores) -> "Stall":
+        """Stops this hub, and starts one with its data and keys on other stores."""
+        self.hub.stop()
+        moved = Stall(launcher, stores, **self.hub.replica_settings())
+        command: Command = [BINARY, "restore", self.hub.data_dir]
+        env = child_environment(moved.hub.env)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        assert done.returncode == 0, done.stderr
+        moved.restart_ms()
+        moved.seller = self.seller.via(moved.hub)
+        return moved
+
+    def restart_ms(self) -> float:
+        """From the start of a new process to its first answer that it is ready."""
+        hub = self.hub
+        if hub.running:
+            hub.stop()
+        started = time.monotonic()
+        hub.spawn()
+        while not hub.ready:
+            assert hub.running, hub.log[-1000:]
+            assert time.monotonic() - started < PATIENCE_SECONDS, "the hub did not start"
+            time.sleep(0.002)
+        return (time.monotonic() - started) * 1000
+
     def sell(self, url: str, **fields: Json) -> str:
         return self.seller.publish(manifest(unique_name("search"), url, **fields))
 
@@ -107,14 +138,16 @@ class Stall:
         self.hub.admin.credit(self.seller.name, "0.01").ok()
         return int(self.hub.metric(f'stallage_calls_total{{outcome="{outcome}"}}'))
 
-    def load(
-        self, requests: Sequence[bytes], reply_holds: str = REPLY_END, outcome: str = "charged", status: int = 200
-    ) -> Load:
-        return Load(self.hub, self.hub.port, requests, reply_holds, status, self.stores, lambda: self.settle(outcome))
+    def load(self, requests: Sequence[bytes], reply_holds: str = REPLY_END, outcome: str = "charged") -> Load:
+        return Load(self.hub, self.hub.port, requests, reply_holds, self.stores, lambda: self.settle(outcome))
+
+
+def search_on(service: str) -> dict[str, Json]:
+    """The arguments of `call_service`."""
+    return {"serviceId": service, "tool": SEARCH_TOOL["name"], "arguments": ARGUMENTS}
 
 
 def paid_call(protocol: Protocol, service: str, token: Token, key: str | None = None) -> bytes:
     if protocol == "proxy":
         return wire.request(f"/proxy/{service}/api", ARGUMENTS, token.jwt, {"Idempotency-Key": key} if key else {})
-    call = {"serviceId": service, "tool": SEARCH_TOOL["name"], "arguments": ARGUMENTS}
-    return wire.tool_call("call_service", call | ({"idempotencyKey": key} if key else {}), token.jwt)
+    return wire.tool_call("call_service", search_on(service) | ({"idempotencyKey": key} if key else {}), token.jwt)

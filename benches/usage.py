@@ -28,12 +28,16 @@ def cpu_seconds(processes: Sequence[Process]) -> float:
     return sum(_ticks(process.pid) for process in processes) / TICKS_PER_SECOND
 
 
+def percent_of_a_core(processes: Sequence[Process], seconds: float) -> float:
+    before = cpu_seconds(processes)
+    time.sleep(seconds)
+    return (cpu_seconds(processes) - before) / seconds * 100
+
+
 def wait_until_quiet(processes: Sequence[Process]) -> None:
     """Lets work that was put off, such as a checkpoint, run to its end."""
     for _ in range(QUIET_WINDOWS_MAX):
-        before = cpu_seconds(processes)
-        time.sleep(QUIET_WINDOW_SECONDS)
-        if cpu_seconds(processes) - before < 0.1 * QUIET_WINDOW_SECONDS:
+        if percent_of_a_core(processes, QUIET_WINDOW_SECONDS) < 9:
             return
 
 
@@ -43,5 +47,7 @@ def peak_mb(process: Process) -> float:
     return int(kilobytes) * 1024 / 1e6
 
 
-def reset_peak(process: Process) -> None:
+def reset_peak(process: Process) -> float:
+    """Returns the resident memory now, in MB."""
     Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return peak_mb(process)

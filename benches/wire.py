@@ -24,21 +24,20 @@ def request(
     return f"{method} {path} HTTP/1.1\r\n{head}\r\n{payload}".encode()
 
 
-def tool_call(name: str, arguments: Json, bearer: str | None) -> bytes:
-    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+def tool_call(name: str, arguments: Json, bearer: str | None, **params: Json) -> bytes:
+    params |= {"name": name, "arguments": arguments}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     agent = Agent("")
     return request(agent.path, message, bearer, agent.headers)
 
 
-async def read_message(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
-    """The head and body of a request or reply that states its length."""
+async def _read_reply(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
     head = await reader.readuntil(b"\r\n\r\n")
     length = _CONTENT_LENGTH.search(head)
     return head, await reader.readexactly(int(length[1]) if length else 0)
 
 
-async def exchange(port: int, requests: Sequence[bytes], connections: int) -> list[Json]:
-    """Demands a 2xx reply to each request, and returns their JSON in order."""
+async def _exchange(port: int, requests: Sequence[bytes], connections: int) -> list[Json]:
     replies: list[Json] = [None] * len(requests)
 
     async def send_in_turn(waiting: Iterator[tuple[int, bytes]]) -> None:
@@ -47,7 +46,7 @@ async def exchange(port: int, requests: Sequence[bytes], connections: int) -> li
             for index, message in waiting:
                 writer.write(message)
                 async with asyncio.timeout(DEADLINE_SECONDS):
-                    head, body = await read_message(reader)
+                    head, body = await _read_reply(reader)
                 assert head.startswith(b"HTTP/1.1 2"), f"{message.splitlines()[0]!r} got {head[:12]!r} {body!r}"
                 replies[index] = json.loads(body)
         finally:
@@ -59,4 +58,5 @@ async def exchange(port: int, requests: Sequence[bytes], connections: int) -> li
 
 
 def send_all(port: int, requests: Sequence[bytes], connections: int = 128) -> list[Json]:
-    return asyncio.run(exchange(port, requests, connections))
+    """Demands a 2xx reply to each request, and returns their JSON in order."""
+    return asyncio.run(_exchange(port, requests, connections))

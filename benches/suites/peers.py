@@ -1,33 +1,18 @@
 """A paid call through the hub, beside nginx and the two programs that one would write in its place."""
 
 import statistics
-import time
+from dataclasses import replace
 
 from benches import nginx, rivals, usage
-from benches.bench import Bench
+from benches.bench import Bench, Sizes
 from benches.load import Figures, Load, Wrk
 from benches.nginx import Nginx
-from benches.stall import EMBEDDED, PROTOCOLS, REDIS, REDIS_ALWAYS, REDIS_POSTGRES, Stall, Stores, paid_call
+from benches.stall import JUDGED, PROTOCOLS, REDIS, REDIS_ALWAYS, REDIS_POSTGRES, Stall, Stores, paid_call
 from benches.tables import Target, print_figures, print_targets
-from harness.hub import Hub
-from harness.waiting import DEADLINE_SECONDS
 
 RIVALS = {"nginx": rivals.plain_proxy, "mcp peer": rivals.mcp_gateway, "proxy peer": rivals.x402_middleware}
-# The targets hold on these two; the others are only reported.
-JUDGED = (EMBEDDED, REDIS)
 CPU_SHARE_MAX = {"mcp": 1 / 3, "proxy": 1 / 2}
 CROWD = 256
-
-
-def start_ms(hub: Hub) -> float:
-    """From the start of the process to its first answer that it is ready."""
-    started = time.monotonic()
-    hub.spawn()
-    while not hub.ready:
-        assert hub.running, hub.log
-        assert time.monotonic() - started < DEADLINE_SECONDS, "the hub did not start"
-        time.sleep(0.002)
-    return (time.monotonic() - started) * 1000
 
 
 class Peers:
@@ -37,9 +22,9 @@ class Peers:
         self.lone_ms: dict[str, float] = {}
         self.footprint: list[Target] = []
 
-    def measure(self, name: str, load: Load, warm_up_seconds: int | None = None) -> Wrk:
+    def measure(self, name: str, load: Load, sizes: Sizes) -> Wrk:
         wrk = Wrk(self.bench, load)
-        self.figures[name] = wrk.measure(warm_up_seconds)
+        self.figures[name] = wrk.measure(sizes)
         if not self.bench.hold_seconds:
             self.lone_ms[name] = wrk.run(seconds=1, connections=1).p50_ms
         return wrk
@@ -48,7 +33,8 @@ class Peers:
         sizes = self.bench.sizes
         with self.bench.row(name), self.bench.launcher() as launcher:
             load = RIVALS[name](launcher, self.upstream, sizes.buyers)
-            self.measure(name, load, sizes.node_warm_up_seconds if load.server.command[0] == "node" else None)
+            is_node = load.server.command[0] == "node"
+            self.measure(name, load, replace(sizes, warm_up_seconds=sizes.node_warm_up_seconds) if is_node else sizes)
 
     def hub(self, stores: Stores) -> None:
         bench = self.bench
@@ -61,7 +47,8 @@ class Peers:
             service, buyers = stall.sell(self.upstream.url), stall.buyers(bench.sizes.buyers)
             for name, protocol in calls.items():
                 with bench.row(name):
-                    wrk = self.measure(name, stall.load([paid_call(protocol, service, each.token) for each in buyers]))
+                    load = stall.load([paid_call(protocol, service, buyer.token) for buyer in buyers])
+                    wrk = self.measure(name, load, bench.sizes)
                     if stores in JUDGED and not bench.hold_seconds:
                         crowded = wrk.run(min(2, bench.sizes.run_seconds), CROWD)
                         self.footprint.append(Target(f"{name}: MB at {CROWD} connections", crowded.peak_mb, 100))
@@ -71,15 +58,10 @@ class Peers:
 
     def at_rest(self, stall: Stall, stores: Stores) -> None:
         """Both are measured after the load, on the data that it left."""
-        hub, sizes = stall.hub, self.bench.sizes
-        before = usage.cpu_seconds([hub])
-        time.sleep(sizes.idle_seconds)
-        idle_percent = (usage.cpu_seconds([hub]) - before) / sizes.idle_seconds * 100
+        sizes = self.bench.sizes
+        idle_percent = usage.percent_of_a_core([stall.hub], sizes.idle_seconds)
         self.footprint.append(Target(f"{stores.name}: % of a core when idle", idle_percent, 1))
-        starts = []
-        for _ in range(sizes.runs):
-            hub.stop()
-            starts.append(start_ms(hub))
+        starts = [stall.restart_ms() for _ in range(sizes.runs)]
         self.footprint.append(Target(f"{stores.name}: ms to start", statistics.median(starts), 200))
 
     def report(self) -> None:
