@@ -1,10 +1,12 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
 
+from harness.fault_proxy import FaultProxy
 from harness.hub import Hub
 from harness.launcher import Launcher
 from harness.market import Market
+from harness.postgres import Postgres
 from harness.provider import MockProvider
 from harness.redis import Redis
 from recovery.resources import cap_memory, memory_mb
@@ -21,6 +23,20 @@ def redis(launcher: Launcher) -> Redis:
 def redis_market(launcher: Launcher, redis: Redis, provider: MockProvider) -> Market:
     """On a hub, a Redis and a database of the test's own."""
     return Market.open(launcher.hub("redis", STALLAGE_REDIS_URL=redis.url), provider)
+
+
+@pytest.fixture
+def database_link(launcher: Launcher, postgres: Callable[[], Postgres]) -> FaultProxy:
+    link = FaultProxy(postgres().port)
+    launcher.callback(link.close)
+    return link
+
+
+@pytest.fixture
+def linked_stores(postgres: Callable[[], Postgres], redis: Redis, database_link: FaultProxy) -> dict[str, str]:
+    """Settings for a hub that reaches its database through `database_link`."""
+    url = postgres().create_database().replace(f":{postgres().port}/", f":{database_link.port}/")
+    return {"STALLAGE_REDIS_URL": redis.url, "STALLAGE_DATABASE_URL": url}
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import pytest
 
-from harness.fault_proxy import FaultProxy
 from harness.market import Market
 from harness.waiting import wait_for
 from recovery.redis_servers import restore_snapshot, take_snapshot
@@ -85,16 +84,8 @@ def test_a_call_in_flight_at_a_flush_is_not_charged_and_may_be_sent_again(redis_
 
 
 @pytest.fixture
-def database_link(launcher, postgres):
-    link = FaultProxy(postgres().port)
-    launcher.callback(link.close)
-    return link
-
-
-@pytest.fixture
-def linked_market(launcher, postgres, redis, database_link, provider):
-    url = postgres().create_database().replace(f":{postgres().port}/", f":{database_link.port}/")
-    return Market.open(launcher.hub("redis", STALLAGE_REDIS_URL=redis.url, STALLAGE_DATABASE_URL=url), provider)
+def linked_market(launcher, linked_stores, provider):
+    return Market.open(launcher.hub("redis", **linked_stores), provider)
 
 
 def test_only_charges_that_were_not_archived_are_lost(linked_market, database_link, redis):

@@ -62,6 +62,8 @@ async function retry(call) {
 }
 
 async function lane() {
+  // Paced lanes would otherwise all send in the same instant.
+  await sleep(plan.pause_ms * random());
   while (!isStopping && Date.now() < deadline) {
     if (retrying.size >= RETRYING_MAX) {
       await sleep(20);
