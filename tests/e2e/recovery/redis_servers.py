@@ -46,11 +46,11 @@ class SentinelGroup:
             f"bind {LOOPBACK}\nport {self.sentinel.port}\n"
             f"sentinel monitor {PRIMARY_NAME} {LOOPBACK} {self.primary.port} 1\n"
             f"sentinel down-after-milliseconds {PRIMARY_NAME} {NEVER_MS}\n"
-            f"sentinel failover-timeout {PRIMARY_NAME} 5000\n"
+            f"sentinel failover-timeout {PRIMARY_NAME} 15000\n"
         )
         self.sentinel.command = ["redis-server", configuration, "--sentinel"]
         self.sentinel.start()
-        quick = ["info-period", "300", "publish-period", "100", "ping-period", "100", "tilt-trigger", str(NEVER_MS)]
+        quick = ["info-period", "300", "publish-period", "100", "tilt-trigger", str(NEVER_MS)]
         self.sentinel.execute("SENTINEL", "DEBUG", *quick)
 
     @property
