@@ -1,0 +1,1 @@
+"""Holds the reference pages to the product."""
