@@ -36,10 +36,12 @@ def fill(hub: Hub, provider: MockProvider) -> Json:
     lead = buyer.token("5", name="lead", delegate=True, labels={"team": "a"}, expiresInSeconds=TEN_YEARS_SECONDS)
     tokens = {
         "lead": lead,
-        "scout": lead.child("1", name="scout", perDay="1", services=[service], labels={"job": "b"}),
+        "scout": lead.child("1", name="scout", services=[service], labels={"job": "b"}),
+        # Not on a token that the test buys with: a clock that is behind the fixture's would then refuse the call.
+        "daily": lead.child("1", name="daily", perDay="1"),
         **{name: lead.child("0.20", name=name) for name in ["spent", "paused", "revoked"]},
     }
-    calls = [tokens[name].call(service, idempotencyKey=name) for name in ["lead", "scout", "spent"]]
+    calls = [tokens[name].call(service, idempotencyKey=name) for name in ["daily", "scout", "spent"]]
     buyer.post(f"/v1/tokens/{tokens['paused'].id}/pause").ok()
     buyer.delete(f"/v1/tokens/{tokens['revoked'].id}").ok()
 
