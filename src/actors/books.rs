@@ -90,11 +90,11 @@ impl Books {
     }
 
     /// Commits an entry whose id may have been used before, and gives whichever entry then has that id.
-    pub async fn commit_once(&self, command: Command) -> Result<Entry> {
+    pub async fn commit_once(&self, command: Command) -> Result<(Entry, Done)> {
         let entry = command.entry.clone();
         match self.commit(command).await? {
-            Done::Now => Ok(entry),
-            Done::Already => self.database.entry(&entry.id).await?.ok_or_else(unconfirmed),
+            Done::Now => Ok((entry, Done::Now)),
+            Done::Already => Ok((self.database.entry(&entry.id).await?.ok_or_else(unconfirmed)?, Done::Already)),
         }
     }
 

@@ -15,6 +15,8 @@ pub const SCHEMA_MAX_BYTES: usize = 256 << 10;
 /// Leaves room, within the 128 levels that JSON parsers take, for the messages that carry a schema.
 const SCHEMA_MAX_DEPTH: usize = 64;
 
+const ALL_FAULTS_UP_TO_BYTES: usize = 4 << 10;
+
 /// Kept as JSON text, which takes a tenth of the memory of its tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InputSchema(Arc<str>);
@@ -113,17 +115,26 @@ pub fn compile(schema: &Value) -> Result<Validator, String> {
 }
 
 pub fn check_arguments(validator: &Validator, arguments: &Value, tool: &str) -> Result<()> {
-    let Err(fault) = validator.validate(arguments) else { return Ok(()) };
-    let argument = fault.instance_path().to_string().trim_start_matches('/').replace('/', ".");
-    let subject = if argument.is_empty() {
-        "The arguments are wrong".into()
-    } else {
-        format!("The argument `{argument}` is wrong")
+    if validator.is_valid(arguments) {
+        return Ok(());
+    }
+    let describe = |fault: jsonschema::ValidationError<'_>| {
+        let argument = shortened(&fault.instance_path().to_string().trim_start_matches('/').replace('/', "."), 100);
+        let subject = if argument.is_empty() {
+            "The arguments are wrong".into()
+        } else {
+            format!("The argument `{argument}` is wrong")
+        };
+        format!("{subject}: {}. ", shortened(&fault.masked_with("its value").to_string(), 300))
     };
-    let problem = shortened(&fault.masked_with("its value").to_string(), 300);
+    // Listing every fault takes memory for each, so a large input is told only its first.
+    let faults: String = match json_text(arguments).len() {
+        ..=ALL_FAULTS_UP_TO_BYTES => validator.iter_errors(arguments).take(4).map(describe).collect(),
+        _ => validator.validate(arguments).err().map(describe).unwrap_or_default(),
+    };
     Err(Error::uncharged(
         Code::InvalidArguments,
-        format!("{subject}: {problem}. Follow the input schema of `{tool}` and call again."),
+        format!("{faults}`describe_service` shows the input schema of `{tool}`."),
     ))
 }
 

@@ -18,6 +18,8 @@ const NAME_WEIGHT: f32 = 3.0;
 const TIE_RATIO: f32 = 1.05;
 const QUERY_TERMS_MAX: usize = 24;
 const PREFIX_MATCHES_MAX: usize = 20;
+/// A small catalog has too few documents for rarity alone to discount these.
+const FILLER_WORDS: &str = "a an and at by for from i in is it me my of on or the to what with";
 pub const TOOLS_SHOWN: usize = 3;
 
 /// A service's documents are numbered in a row: its own text, then each tool.
@@ -85,6 +87,10 @@ impl Index {
     fn scores(&self, query: &str) -> Vec<f32> {
         let mut wanted = Vec::new();
         terms(query, |term| wanted.extend((wanted.len() < QUERY_TERMS_MAX && !wanted.contains(&term)).then_some(term)));
+        let is_filler = |term: &CompactString| FILLER_WORDS.split(' ').any(|word| word == *term);
+        if !wanted.iter().all(is_filler) {
+            wanted.retain(|term| !is_filler(term));
+        }
         let mut scores = vec![0.0; self.lengths.len()];
         let documents = self.live_documents.max(1) as f32;
         let per_length = SATURATION * LENGTH_WEIGHT * documents / self.live_length.max(1.0) as f32;

@@ -13,9 +13,7 @@ use crate::error::{Error, Result};
 use crate::store::{EMBEDDED_FILE_NAME, Embedded, Store};
 
 #[derive(Args)]
-#[command(
-    after_help = "The hub's database is the one in the settings, as for `serve`.\n\nExamples:\n  stallage backup backups/monday\n  STALLAGE_DATABASE_URL=postgres://... stallage restore backups/monday"
-)]
+#[command(after_help = "The hub's database is the one in the settings, as for `serve`.")]
 pub struct BackupArguments {
     /// The backup's folder
     folder: PathBuf,
@@ -27,7 +25,11 @@ pub async fn backup(BackupArguments { folder, flags }: BackupArguments, output: 
     let settings = flags.load([])?;
     let source = open_database(&settings).await?;
     make_folder(&folder)?;
-    copy((source, &settings.data_folder()), (Database::embedded(&folder).await?, &folder), output).await
+    let generated = [(SECRET_FILE, &settings.secret), (ADMIN_KEY_FILE, &settings.admin_key)]
+        .into_iter()
+        .filter(|(_, set)| set.is_none());
+    let secrets: Vec<_> = generated.map(|(name, _)| name).collect();
+    copy((source, &settings.data_folder()), (Database::embedded(&folder).await?, &folder), &secrets, output).await
 }
 
 pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
@@ -48,7 +50,13 @@ pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output:
             "That hub did not shut down cleanly. Start and stop it once, so that its last entries are archived.",
         ));
     }
-    copy((source, &folder), (open_database(&settings).await?, &settings.data_folder()), output).await?;
+    copy(
+        (source, &folder),
+        (open_database(&settings).await?, &settings.data_folder()),
+        &[SECRET_FILE, ADMIN_KEY_FILE],
+        output,
+    )
+    .await?;
     if folder.join(EMBEDDED_FILE_NAME).exists() {
         std::fs::write(
             folder.join(MOVED_FILE),
@@ -59,7 +67,12 @@ pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output:
     Ok(())
 }
 
-async fn copy((source, from): (Database, &Path), (target, to): (Database, &Path), output: Output) -> Result<()> {
+async fn copy(
+    (source, from): (Database, &Path),
+    (target, to): (Database, &Path),
+    secret_files: &[&str],
+    output: Output,
+) -> Result<()> {
     if source.meta("hub_id").await?.is_none() {
         return Err(Error::invalid(
             "The source database holds no hub. Give the same settings as for `stallage serve`.",
@@ -68,9 +81,7 @@ async fn copy((source, from): (Database, &Path), (target, to): (Database, &Path)
     let (rows, entries) = (source.copy_into(&target).await?, target.cursor().await?.seq);
     target.close().await;
     let mut secrets = Vec::new();
-    for name in
-        [SECRET_FILE, ADMIN_KEY_FILE].into_iter().filter(|name| from.join(name).exists() && !to.join(name).exists())
-    {
+    for name in secret_files.iter().filter(|name| from.join(name).exists() && !to.join(name).exists()) {
         make_folder(to)?;
         std::fs::copy(from.join(name), to.join(name))
             .map_err(|cause| Error::invalid(format!("Cannot copy `{name}` to {}: {cause}.", to.display())))?;

@@ -24,7 +24,7 @@ use crate::x402::payer::ToolAnswer;
 
 #[derive(Args)]
 #[command(
-    after_help = "Pays with STALLAGE_PAY_TOKEN, which goes only to STALLAGE_URL, or from STALLAGE_WALLET_KEY.\nWith none of these and no URL, it runs the demo.\n\nExample:\n  stallage bridge https://mcp.example.com/mcp --max-price 0.05 --budget 2"
+    after_help = "Pays with STALLAGE_PAY_TOKEN, which goes only to STALLAGE_URL, or from STALLAGE_WALLET_KEY.\nWith none of these and no URL, it runs the demo."
 )]
 pub struct BridgeArguments {
     /// Any MCP server's URL [default: the hub's]

@@ -25,9 +25,7 @@ use crate::x402::wallet::Wallet;
 use crate::x402::{meta, sign_in};
 
 #[derive(Args)]
-#[command(
-    after_help = "Pays with STALLAGE_PAY_TOKEN, or else from STALLAGE_WALLET_KEY, which needs --max-price.\n\nExample:\n  stallage call demo_fx rate '{\"base\":\"USD\",\"quote\":\"EUR\"}'"
-)]
+#[command(after_help = "Pays with STALLAGE_PAY_TOKEN, or else from STALLAGE_WALLET_KEY, which needs --max-price.")]
 pub struct CallArguments {
     /// The service's id
     service: String,
@@ -46,9 +44,7 @@ pub struct CallArguments {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Pays from STALLAGE_WALLET_KEY.\n\nExample:\n  export STALLAGE_PAY_TOKEN=$(stallage top-up 5 --quiet)"
-)]
+#[command(after_help = "Pays from STALLAGE_WALLET_KEY.")]
 pub struct TopUpArguments {
     /// How much; leave it out to sign in and get a new token for the balance that the wallet has
     amount: Option<Amount>,

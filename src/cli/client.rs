@@ -1,5 +1,6 @@
 //! The CLI's way to a hub's REST API.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -123,8 +124,14 @@ impl HubClient {
         variable("STALLAGE_ADMIN_KEY").or_else(|| {
             matches!(self.url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")).then_some(())?;
             let settings = SettingFlags::of_environment().load([]).ok()?;
-            let generated =
-                || Some(std::fs::read_to_string(settings.data_folder().join(ADMIN_KEY_FILE)).ok()?.trim().to_owned());
+            let generated = || {
+                let path = settings.data_folder().join(ADMIN_KEY_FILE);
+                let key = std::fs::read_to_string(&path).ok()?;
+                if std::io::stderr().is_terminal() {
+                    output::note(&format!("As the operator, with {}.", path.display()));
+                }
+                Some(key.trim().to_owned())
+            };
             settings.admin_key.as_ref().map(|key| key.expose().into()).or_else(generated)
         })
     }

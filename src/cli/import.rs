@@ -16,9 +16,6 @@ use crate::operations::import;
 use crate::upstream::Client;
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  stallage import openapi.yaml --name weather --price 0.002 > weather.yaml\n  stallage import https://mcp.example.com/mcp --name docs --price 0.01"
-)]
 pub struct ImportArguments {
     /// A Swagger or OpenAPI file, its URL, an MCP server's URL, or - for standard input
     source: String,

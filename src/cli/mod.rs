@@ -4,6 +4,7 @@ mod backup;
 mod bridge;
 mod call;
 mod client;
+mod help;
 mod import;
 mod logging;
 mod manage;
@@ -15,7 +16,7 @@ mod statement;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::client::HubClient;
 use self::output::Output;
@@ -83,11 +84,24 @@ enum Command {
     /// List the hub's settings
     Settings,
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { json, command } = Arguments::parse();
+    let parsed = help::completed(Arguments::command(), "")
+        .try_get_matches()
+        .and_then(|matches| Arguments::from_arg_matches(&matches));
+    let Arguments { json, command } = match parsed {
+        Ok(arguments) => arguments,
+        Err(misuse) if misuse.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            Output { json: true }.error(&Error::invalid(misuse.to_string().trim_start_matches("error: ").trim()));
+            return ExitCode::from(2);
+        }
+        Err(misuse) => misuse.exit(),
+    };
     let output = Output { json };
     let outcome = actix::System::new().block_on(dispatch(command, output));
     logging::flush();
@@ -154,8 +168,13 @@ fn read_input(path: &std::path::Path) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn the_commands_are_consistent() {
-        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    fn every_example_is_a_valid_command() {
+        for example in help::EXAMPLES.lines() {
+            Arguments::try_parse_from(["stallage"].into_iter().chain(example.split(' '))).unwrap();
+        }
+        help::completed(Arguments::command(), "").debug_assert();
     }
 }

@@ -16,9 +16,6 @@ use crate::operations::export;
 use crate::x402::{from_header, meta};
 
 #[derive(Subcommand)]
-#[command(
-    after_help = "Examples:\n  curl -s $STALLAGE_URL/.well-known/jwks.json > hub-keys.json\n  stallage receipt verify receipt.json --key hub-keys.json\n  stallage receipt verify january.json --key hub-keys.json --export january.csv"
-)]
 pub enum Receipt {
     /// Check a receipt's or a statement's signature
     Verify {

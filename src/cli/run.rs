@@ -28,9 +28,7 @@ pub struct SettingFlags {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Every setting can be given in the file or as STALLAGE_<NAME>; `stallage settings` lists them.\n\nExample:\n  stallage serve --config config/embedded.toml"
-)]
+#[command(after_help = "Every setting can be given in the file or as STALLAGE_<NAME>; `stallage settings` lists them.")]
 pub struct ServeArguments {
     #[command(flatten)]
     flags: SettingFlags,
@@ -101,11 +99,12 @@ pub async fn serve(arguments: ServeArguments, output: Output) -> Result<()> {
     if let Some(folder) = &settings.providers_dir {
         publish_folder(&operator, folder, &Account::parse(&settings.providers_account)?).await?;
     }
+    let address = listener.address;
     let (url, link) = (listener.url.clone(), members::first_operator_link(&operator).await?);
     server.serve(listener, |_| {})?;
     let key_file = settings.admin_key.is_none().then(|| settings.data_folder().join(ADMIN_KEY_FILE));
     output.either(&json!({ "url": url, "adminKeyFile": key_file, "operatorLink": link }), || {
-        let mut lines = vec![format!("Stallage is serving {url}, with MCP at {url}/mcp")];
+        let mut lines = vec![format!("Stallage is serving {url} on {address}, with MCP at {url}/mcp")];
         lines.extend(key_file.as_ref().map(|path| format!("The admin key is in {}", path.display())));
         lines
             .extend(link.as_ref().map(|link| format!("Set up the operator's sign-in with this one-time link: {link}")));

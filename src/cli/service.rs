@@ -15,9 +15,6 @@ use crate::error::{Error, Result};
 use crate::money::Amount;
 
 #[derive(Subcommand)]
-#[command(
-    after_help = "Examples:\n  stallage service publish weather.yaml\n  stallage service publish openapi.yaml --name weather --price 0.002\n  stallage service test weather forecast '{\"city\":\"Oslo\"}'"
-)]
 pub enum Service {
     /// Publish a manifest or, with --name and --price, a description or an MCP server
     #[command(alias = "apply")]

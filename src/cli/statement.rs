@@ -11,9 +11,6 @@ use super::output::{self, Output};
 use crate::error::{Error, Result};
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  stallage statement --month 2027-01 --group-by token\n  stallage statement --month 2027-01 --export january.csv --signed january.json"
-)]
 pub struct StatementArguments {
     #[command(flatten)]
     query: Query,
@@ -91,6 +88,9 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
         if to_stdout {
             return Ok(());
         }
+    }
+    if statement["party"] == "buyer" && statement["calls"] == 0 && query.party.is_none() && !output.json {
+        output::note("This is what the account bought. For what it sold, add `--party provider`.");
     }
     output.either(&statement, || {
         let mut summary = statement.clone();

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::batch::{Add, Counter, Key};
 use super::keys;
-use super::token::{Ancestry, Token};
+use super::token::{self, Ancestry, Token};
 use crate::clock::{self, DAY_MS};
 use crate::error::{Code, Error};
-use crate::ids::TokenId;
+use crate::ids::{ServiceId, TokenId};
 use crate::money::Amount;
 
 /// Every hold counts under all three, capped or not, so a cap that is set later sees what was already spent.
@@ -77,6 +77,9 @@ impl Cap {
         let left = (cap - used).max(Amount::ZERO);
         let resets_at = self.resets_at_ms(now_ms).map(clock::rfc3339);
         let next = match &resets_at {
+            Some(_) if price > cap => {
+                "Waiting will not help: choose a cheaper service, or ask the account's owner to raise it.".into()
+            }
             Some(time) => format!("It resets at {time}."),
             None => "It does not reset: choose a cheaper service, or ask the account's owner to raise it.".into(),
         };
@@ -104,6 +107,11 @@ pub struct Allowance {
     pub resets_at: Option<String>,
     pub per_call: Amount,
     pub expires_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_per_minute: Option<u32>,
+    /// The only services that it may buy, if it is limited to some.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub services: Option<Vec<ServiceId>>,
 }
 
 impl Allowance {
@@ -128,6 +136,8 @@ impl Allowance {
             bound_by: tightest.map_or("balance", |(.., cap)| cap.name()),
             token_id: tightest.map(|(_, token, _)| token.id.clone()),
             resets_at: tightest.and_then(|(.., cap)| cap.resets_at_ms(now_ms)).map(clock::rfc3339),
+            rate_per_minute: ancestry.iter().filter_map(|token| token.rate_per_minute).min(),
+            services: token::allowed_services(ancestry),
             per_call: ancestry.iter().map(|token| token.per_call).min().unwrap_or_default(),
             expires_at: clock::rfc3339(ancestry.iter().map(|token| token.expires_at_ms).min().unwrap_or_default()),
         }

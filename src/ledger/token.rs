@@ -1,6 +1,6 @@
 //! Pay tokens: their limits, and how a child may narrow them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -84,19 +84,23 @@ impl Token {
         fn above<T: PartialOrd>(child: Option<T>, parent: Option<T>) -> bool {
             child.zip(parent).is_some_and(|(child, parent)| child > parent)
         }
+        let cap = |cap: Option<Amount>| cap.unwrap_or_default().to_string();
+        let services = || parent.services.iter().flatten().map(|id| &**id).collect::<Vec<_>>().join(", ");
         let wider = [
-            ("limit", self.limit > parent.limit),
-            ("perCall", self.per_call > parent.per_call),
-            ("perDay", above(self.per_day, parent.per_day)),
-            ("perMonth", above(self.per_month, parent.per_month)),
-            ("ratePerMinute", above(self.rate_per_minute, parent.rate_per_minute)),
-            ("services", self.services.iter().flatten().any(|service| !parent.allows(service))),
-            ("expiresInSeconds", self.expires_at_ms > parent.expires_at_ms),
-            ("autoPay", self.auto_pay && !parent.auto_pay),
+            (self.limit > parent.limit).then(|| ("limit", parent.limit.to_string())),
+            (self.per_call > parent.per_call).then(|| ("perCall", parent.per_call.to_string())),
+            above(self.per_day, parent.per_day).then(|| ("perDay", cap(parent.per_day))),
+            above(self.per_month, parent.per_month).then(|| ("perMonth", cap(parent.per_month))),
+            above(self.rate_per_minute, parent.rate_per_minute)
+                .then(|| ("ratePerMinute", parent.rate_per_minute.unwrap_or(0).to_string())),
+            self.services.iter().flatten().any(|service| !parent.allows(service)).then(|| ("services", services())),
+            (self.expires_at_ms > parent.expires_at_ms)
+                .then(|| ("expiresInSeconds", clock::rfc3339(parent.expires_at_ms))),
+            (self.auto_pay && !parent.auto_pay).then(|| ("autoPay", "false".into())),
         ];
-        if let Some((field, _)) = wider.iter().find(|(_, wider)| *wider) {
+        if let Some((field, parents)) = wider.into_iter().flatten().next() {
             return Err(Error::invalid(format!(
-                "`{field}` is wider than the parent token's. A child can only narrow: lower it or leave it out."
+                "`{field}` is wider than the parent token's ({parents}). A child can only narrow: stay within that."
             )));
         }
         if self.ancestors.len() >= DEPTH_MAX {
@@ -152,4 +156,10 @@ pub fn paused(token: &Token, caller: &TokenId, reason: Option<&str>) -> Error {
 /// An ancestor's label wins, so that a child cannot move its spend to another cost centre.
 pub fn merged_labels(ancestry: &Ancestry) -> Labels {
     ancestry.iter().flat_map(|token| token.labels.clone()).collect()
+}
+
+/// The services that every token in the line allows, in order. Nothing if none of them has a list.
+pub fn allowed_services(ancestry: &Ancestry) -> Option<Vec<ServiceId>> {
+    let listed: BTreeSet<_> = ancestry.iter().find_map(|token| token.services.as_ref())?.iter().collect();
+    Some(listed.into_iter().filter(|id| ancestry.iter().all(|token| token.allows(id))).cloned().collect())
 }

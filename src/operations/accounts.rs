@@ -12,7 +12,7 @@ use crate::database::{Filter, Page};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, Id};
 use crate::ledger::batch::Counter;
-use crate::ledger::command::Command;
+use crate::ledger::command::{Command, Done};
 use crate::ledger::entry::{Source, Transfer};
 use crate::ledger::{Entry, Event, claim, keys};
 use crate::money::{Amount, BASIS_POINTS};
@@ -183,11 +183,11 @@ pub async fn credit(caller: &Caller, name: &str, credit: NewCredit) -> Result<Cr
         wallet: None,
     };
     let wanted = Entry::new(caller.id_for("dep", &account)?, caller.hub().now_ms(), Event::Deposit(transfer.clone()));
-    let entry = caller.hub().books.commit_once(Command::unique(wanted.clone())).await?;
+    let (entry, done) = caller.hub().books.commit_once(Command::unique(wanted.clone())).await?;
     if entry.event != wanted.event {
         return Err(claim::conflict());
     }
-    if entry.at_ms == wanted.at_ms {
+    if done == Done::Now {
         caller.log(&account, "account.credited", &format!("{} {}", entry.id, transfer.amount)).await;
     }
     Ok(CreditView {

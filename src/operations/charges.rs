@@ -15,7 +15,7 @@ use crate::digest::json_value;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, Id, ServiceId, TokenId};
 use crate::ledger::batch::Counter;
-use crate::ledger::command::{Command, RefundTerms};
+use crate::ledger::command::{Command, Done, RefundTerms};
 use crate::ledger::token::Labels;
 use crate::ledger::{Charge, Entry, Event, Hold, claim, decode, keys};
 use crate::money::Amount;
@@ -202,11 +202,17 @@ pub async fn refund(caller: &Caller, charge_id: &str, new: NewRefund) -> Result<
         let terms = RefundTerms { amount: new.amount, by_operator: reach.is_none(), earlier, reason: reason.clone() };
         match books.commit_once(Command::refund(id.clone(), &charge_id.into(), charge, terms, books.now_ms())?).await {
             Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
-            entry => {
-                let entry = entry?;
-                caller
-                    .log(&charge.service.account(), "charge.refunded", &format!("{charge_id} by {id} {reason}"))
-                    .await;
+            committed => {
+                let (entry, done) = committed?;
+                if done == Done::Now {
+                    caller
+                        .log(
+                            &charge.service.account(),
+                            "charge.refunded",
+                            format!("{charge_id} by {id} {reason}").trim(),
+                        )
+                        .await;
+                }
                 break entry;
             }
         }

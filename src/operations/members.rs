@@ -110,6 +110,18 @@ fn used_up() -> Error {
     Error::new(Code::NotFound, "This invitation has been used or has expired. Ask for a new one.")
 }
 
+async fn hashed(password: String) -> Result<String> {
+    if !PASSWORD_CHARS.contains(&password.chars().count()) {
+        return Err(Error::invalid(format!(
+            "`password` takes {} to {} characters.",
+            PASSWORD_CHARS.start(),
+            PASSWORD_CHARS.end()
+        )));
+    }
+    off_thread(move || Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Error::internal)?.to_string()))
+        .await
+}
+
 /// A member that is checked and hashed, but belongs to no account yet.
 async fn candidate(hub: &Hub, Credentials { email, password }: Credentials) -> Result<Member> {
     let email = email.trim().to_lowercase();
@@ -119,21 +131,11 @@ async fn candidate(hub: &Hub, Credentials { email, password }: Credentials) -> R
     {
         return Err(Error::invalid("`email` must be an email address."));
     }
-    if !PASSWORD_CHARS.contains(&password.chars().count()) {
-        return Err(Error::invalid(format!(
-            "`password` takes {} to {} characters.",
-            PASSWORD_CHARS.start(),
-            PASSWORD_CHARS.end()
-        )));
-    }
     let id = id_of("mem", &email);
     if hub.books.database.get::<Member>(&id).await?.is_some() {
         return Err(email_taken());
     }
-    let password_hash = off_thread(move || {
-        Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Error::internal)?.to_string())
-    })
-    .await?;
+    let password_hash = hashed(password).await?;
     Ok(Member { id, email, password_hash, created_at_ms: hub.now_ms(), ..Member::default() })
 }
 
@@ -172,7 +174,23 @@ pub async fn sign_up(caller: &Caller, account: &str, credentials: Credentials) -
     admit(&caller.worker, Member { account, role: Role::Owner, ..member }).await
 }
 
-pub async fn sign_in(hub: &Hub, Credentials { email, password }: Credentials) -> Result<String> {
+pub async fn sign_in(hub: &Hub, credentials: Credentials) -> Result<String> {
+    start_login(hub, &proven(hub, credentials).await?).await
+}
+
+/// Signs the member out everywhere else, and returns this browser's new cookie.
+pub async fn change_password(hub: &Hub, current: Credentials, new: String) -> Result<String> {
+    let (member, password_hash) = (proven(hub, current).await?, hashed(new).await?);
+    let replace = |member: &mut Member| {
+        member.password_hash.clone_from(&password_hash);
+        true
+    };
+    hub.books.database.update(&member.id, replace).await?;
+    hub.books.database.delete_all::<Login>(Filter::tag(&member.id)).await?;
+    start_login(hub, &member).await
+}
+
+async fn proven(hub: &Hub, Credentials { email, password }: Credentials) -> Result<Member> {
     let id = id_of("mem", &email.trim().to_lowercase());
     hub.limits.sign_in.check(&id.to_string())?;
     let member = hub.books.database.get::<Member>(&id).await?;
@@ -186,9 +204,7 @@ pub async fn sign_in(hub: &Hub, Credentials { email, password }: Credentials) ->
             .is_ok()
             .then_some(member))
     });
-    let member =
-        checked.await?.ok_or_else(|| Error::new(Code::Unauthorized, "That email and password do not match."))?;
-    start_login(hub, &member).await
+    checked.await?.ok_or_else(|| Error::new(Code::Unauthorized, "That email and password do not match."))
 }
 
 async fn start_login(hub: &Hub, member: &Member) -> Result<String> {

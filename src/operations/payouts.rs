@@ -208,6 +208,10 @@ pub async fn decide(caller: &Caller, id: &str, state: PayoutState, given: Refere
     if payout.state == state {
         return Ok(view(payout));
     }
+    if payout.state == PayoutState::Unknown {
+        let message = "A signed transfer for this payout may still land, so only the chain can end it. That takes at most an hour.";
+        return Err(Error::new(Code::Conflict, message));
+    }
     if state == PayoutState::Paid && reference.is_none() {
         return Err(Error::invalid("`reference` is missing. Say how the payment can be found."));
     }

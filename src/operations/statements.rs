@@ -82,7 +82,7 @@ pub struct Figures {
     pub charges: Amount,
     /// For a provider, only its own part of them.
     pub refunds: Amount,
-    /// The operator's part of the charges, net of refunds.
+    /// The operator's part of the charges, net of refunds. Zero for a buyer, as are `earnings` and `payouts`.
     pub fees: Amount,
     /// The providers' part of the charges.
     pub earnings: Amount,
@@ -213,6 +213,10 @@ impl Figures {
             }
             kind::PAYOUT => self.payouts += amount,
             _ => {}
+        }
+        if party == Party::Buyer {
+            // Who got which part of a charge is not the buyer's money.
+            (self.fees, self.earnings) = Default::default();
         }
     }
 

@@ -9,7 +9,7 @@ use actix::Addr;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::ConnectionType;
 use actix_web::web::{self, Data, ServiceConfig};
-use actix_web::{App, HttpResponse, HttpServer};
+use actix_web::{App, HttpServer};
 use futures_util::TryFutureExt;
 
 use super::{api, console, discovery, health, mcp, oauth, proxy, wallet};
@@ -17,7 +17,7 @@ use crate::actors::background::Background;
 use crate::actors::{Hub, Worker};
 use crate::catalog::manifest::TIMEOUT_MAX_MS;
 use crate::config::Settings;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 /// Streams still running this long into a shutdown are cut, and charged for what they delivered.
 const STREAMS_DRAIN: Duration = Duration::from_millis(TIMEOUT_MAX_MS as u64);
@@ -31,6 +31,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// A bound address, and the URL that the hub is known by.
 pub struct Listener {
     socket: TcpListener,
+    pub address: SocketAddr,
     pub url: String,
 }
 
@@ -45,7 +46,7 @@ impl Listener {
             .public_url
             .as_ref()
             .map_or_else(|| format!("http://{address}"), |url| url.origin().ascii_serialization());
-        Ok(Self { socket, url })
+        Ok(Self { socket, address, url })
     }
 }
 
@@ -96,12 +97,7 @@ impl Server {
                 .configure(api::routes)
                 .configure(console::routes)
                 .configure(more_routes.clone())
-                .default_service(web::to(async || {
-                    Err::<HttpResponse, _>(Error::new(
-                        Code::NotFound,
-                        "There is no such route. /openapi.json lists them.",
-                    ))
-                }))
+                .default_service(web::to(console::no_such_route))
                 .wrap_fn(move |request, routes| {
                     // While draining, each answer sends its client to another replica for the next request.
                     let is_draining = hub.draining.load(Ordering::Relaxed);

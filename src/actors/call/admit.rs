@@ -243,6 +243,10 @@ impl<'a> Applicant<'a, '_> {
             .get::<Approval>(&id)
             .await?
             .filter(|known| known.approved != Some(true) && known.expires_at_ms > now_ms);
+        if let Some(wanted) = known.as_ref().filter(|known| known.approved.is_none()) {
+            // The first refusal may have been cut short before it told anyone.
+            webhooks::approval_wanted(hub, wanted).await?;
+        }
         if known.is_some()
             || database.count::<Approval>(Filter { due_after_ms: Some(now_ms), ..Filter::account(&claims.sub) }).await?
                 >= OPEN_APPROVALS_MAX

@@ -32,7 +32,10 @@ pub struct Quote {
 pub fn unknown_service(id: &str) -> Error {
     Error::uncharged(
         Code::UnknownService,
-        format!("There is no service `{}`. Find one with `list_services`.", shortened(id, 80)),
+        format!(
+            "There is no service `{}`. Use an `id` from `list_services`, which has the form provider_name.",
+            shortened(id, 80)
+        ),
     )
 }
 

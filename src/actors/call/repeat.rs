@@ -95,7 +95,10 @@ async fn outcome(hub: &Hub, id: &Id, record: Option<Bytes>) -> Result<Earlier> {
 
 pub async fn answer(hub: &Hub, entry: Entry, reply: Option<Box<Reply>>) -> Result<Answer> {
     let Some(reply) = reply.map(|reply| *reply) else {
-        let message = "This call was charged once, and its reply is no longer kept. Nothing more was charged. Use a new key to buy it again.";
+        let message = format!(
+            "This call was charged once, as {}, and its reply is no longer kept. Nothing more was charged. Use a new key to buy it again.",
+            entry.id
+        );
         let error = Error::new(Code::ReplyExpired, message).with("chargeId", &entry.id);
         return Ok(Answer::Failed(Box::new(Failed { entry: Some(entry), ..error.into() })));
     };

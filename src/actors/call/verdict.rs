@@ -107,7 +107,7 @@ fn of_http(HttpAnswer { status, headers, body }: HttpAnswer, quote: &Quote) -> R
     let challenge = (status == StatusCode::PAYMENT_REQUIRED).then(|| foreign::in_http(&headers, &reply.body)).flatten();
     let advice = match status.as_u16() {
         300..=399 => "The hub follows no redirects; the provider must correct its URL.",
-        401 => "The provider refused its own credential; it must update its manifest.",
+        401 => "The API refused the stored credential, which its provider must replace. Choose another service.",
         402 if challenge.is_some() => {
             "It asks for a payment of its own, which the hub does not make; see `x402Challenge`."
         }

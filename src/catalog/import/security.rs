@@ -98,7 +98,7 @@ pub fn choose(
             variable("API_KEY")
         };
         notes.push(format!(
-            "The API takes a credential. Set {variables} in the environment before publishing, or remove `auth`."
+            "The API takes a credential. Publishing reads it from {variables} in the environment; without one, remove `auth`."
         ));
     }
     let key = |(_, scheme): &(_, &Value)| {

@@ -9,9 +9,6 @@ use crate::money::Amount;
 const ROLES: [&str; 3] = ["owner", "developer", "finance"];
 
 #[derive(Subcommand)]
-#[command(
-    after_help = "Example:\n  export STALLAGE_API_KEY=$(stallage account create acme --quiet)\n  stallage account credit acme 25"
-)]
 pub enum Account {
     /// Make an account, and print its first API key
     Create {

@@ -39,7 +39,7 @@ pub struct ChargeFilter {
     #[arg(long)]
     service: Option<String>,
     /// Only those of the token with this id
-    #[arg(long)]
+    #[arg(long = "token-id", alias = "token", value_name = "ID")]
     token: Option<String>,
     /// From this date or time
     #[arg(long)]
@@ -73,9 +73,6 @@ impl Charge {
 }
 
 #[derive(Subcommand)]
-#[command(
-    after_help = "Example:\n  stallage payout request --destination 'IBAN ...'\n  stallage payout paid pay_... --reference 'wire 1042'"
-)]
 pub enum Payout {
     /// Show what can be paid out now
     Available,

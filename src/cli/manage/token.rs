@@ -8,9 +8,7 @@ use crate::ledger::token::{Brake, Labels};
 use crate::money::Amount;
 
 #[derive(Subcommand)]
-#[command(
-    after_help = "With only STALLAGE_PAY_TOKEN set, these act on that token's children.\n\nExample:\n  stallage token create --limit 5 --per-day 1 --label team=research"
-)]
+#[command(after_help = "With only STALLAGE_PAY_TOKEN set, these act on that token's children.")]
 pub enum Token {
     /// Make a token
     Create {
@@ -152,6 +150,7 @@ pub enum Approval {
     /// Allow that one call
     Approve { id: String },
     /// Refuse it
+    #[command(alias = "reject")]
     Deny { id: String },
 }
 

@@ -237,9 +237,12 @@ async fn revoke_grant(hub: &Hub, grant: &OAuthGrant) -> Result<()> {
 }
 
 /// A client gives up a refresh token, and with it the pay token. An unknown one is no error.
-pub async fn revoke(hub: &Hub, refresh_token: &str) -> Result<()> {
+pub async fn revoke(hub: &Hub, refresh_token: &str) -> Result<(), OAuthError> {
     match grant_of(hub, refresh_token).await? {
-        Some((grant, 1..)) => revoke_grant(hub, &grant).await,
+        Some((grant, 1..)) => Ok(revoke_grant(hub, &grant).await?),
+        _ if hub.verify_jwt(refresh_token).is_ok() => {
+            Err(OAuthError::new("unsupported_token_type", "send the refresh token"))
+        }
         _ => Ok(()),
     }
 }

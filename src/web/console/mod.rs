@@ -55,10 +55,7 @@ async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data
     let (mut screen, mut status) = match page.show(&visit).await {
         Ok(Screen { leave_for: Some(url), .. }) => return Ok(redirect(&visit, &Done::to(url))),
         Ok(screen) => (screen, 200),
-        Err(error) if error.code == Code::Unauthorized => {
-            return Ok(redirect(&visit, &Done::to(format!("/sign-in?next={}", escape(&visit.url)))));
-        }
-        Err(error) => (problem(&error), error.code.http_status()),
+        Err(error) => return refuse(&visit, &error),
     };
     if let Some(error) = failure {
         status = if error.code == Code::Unauthorized { 403 } else { error.code.http_status() };
@@ -68,13 +65,50 @@ async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data
     render(&visit, &screen, status)
 }
 
-fn problem(error: &Error) -> Screen {
-    let title = match error.code.http_status() {
-        403 => "Not allowed",
-        404 => "Not found",
-        _ => "That did not work",
-    };
-    Screen::new(title, "", [Block::problem(&error.message), Block::link("/", "Back to the catalog")])
+/// The operations word their refusals for programs and agents, so the commonest are said again for people.
+fn problem(visit: &Visit, error: &Error) -> Screen {
+    let back = Block::link("/", "Back to the catalog");
+    match error.code {
+        Code::Forbidden if error.message.starts_with("This needs") => {
+            let needed = error.message.split_once("with the role ").map_or_else(
+                || "an operator".into(),
+                |(_, roles)| {
+                    format!(
+                        "a member of an account with the role {}",
+                        roles.split([';', ',']).next().unwrap_or_default()
+                    )
+                },
+            );
+            let other = Block::link(&sign_in_url(visit), "Sign in as someone else");
+            Screen::new("Not allowed", "", [Block::problem(&format!("This page is for {needed}.")), other])
+        }
+        Code::Forbidden => Screen::new("Not allowed", "", [Block::problem(&error.message), back]),
+        Code::UnknownService | Code::UnknownTool => {
+            Screen::new("Not found", "", [Block::problem("The catalog has no such service or tool."), back])
+        }
+        Code::NotFound => Screen::new("Not found", "", [Block::problem(&error.message), back]),
+        _ => Screen::new("That did not work", "", [Block::problem(&error.message), back]),
+    }
+}
+
+fn sign_in_url(visit: &Visit) -> String {
+    format!("/sign-in?next={}", escape(&visit.url))
+}
+
+/// An error as a page, or for someone who is not signed in, the way to do so.
+fn refuse(visit: &Visit, error: &Error) -> Result<HttpResponse> {
+    if error.code == Code::Unauthorized {
+        return Ok(redirect(visit, &Done::to(sign_in_url(visit))));
+    }
+    render(visit, &problem(visit, error), error.code.http_status())
+}
+
+/// A page for a browser, and JSON for anything else.
+pub async fn no_such_route(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
+    if !super::request::header(&request, "accept").is_some_and(|accept| accept.contains("text/html")) {
+        return Err(Error::new(Code::NotFound, "There is no such route. /openapi.json lists them."));
+    }
+    refuse(&Visit::read(&request, &worker).await?, &Error::new(Code::NotFound, "There is no such page."))
 }
 
 fn head(visit: &Visit, status: u16, login: Option<&str>) -> HttpResponseBuilder {

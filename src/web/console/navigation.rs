@@ -33,6 +33,7 @@ pub fn of(visit: &Visit) -> Navigation {
                     ("/statements", "Statements"),
                     ("/changes", "Changes"),
                     ("/team", "Team"),
+                    ("/password", "Password"),
                 ],
             ));
             Some(("Operator".into(), actor.clone()))
@@ -51,7 +52,11 @@ pub fn of(visit: &Visit) -> Navigation {
             let team = visit.may(Permission::Govern).then_some(("/team", "Team and keys"));
             groups.push((
                 "Account",
-                [("/statements", "Statements"), ("/changes", "Changes")].into_iter().chain(team).collect(),
+                [("/statements", "Statements"), ("/changes", "Changes")]
+                    .into_iter()
+                    .chain(team)
+                    .chain([("/password", "Password")])
+                    .collect(),
             ));
             Some((account.to_string(), actor.clone()))
         }

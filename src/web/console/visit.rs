@@ -52,7 +52,13 @@ impl Fields {
 
     pub fn optional<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
         self.text(name)
-            .map(|text| text.parse().map_err(|cause| Error::invalid(format!("`{name}`: {cause}."))))
+            .map(|text| {
+                text.parse().map_err(|cause| {
+                    Error::invalid(
+                        format!("`{name}`: {cause}.").replace("invalid digit found in string", "write a whole number"),
+                    )
+                })
+            })
             .transpose()
     }
 

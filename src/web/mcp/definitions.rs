@@ -136,6 +136,7 @@ pub static DELEGATE: LazyLock<Tool> = LazyLock::new(|| {
             "expiresInSeconds": whole("As long as your own token, unless set."),
             "delegate": flag("Whether it may make children of its own."),
             "autoPay": flag("Whether it may buy services marked needsAutoPay, if you may."),
+            "brake": { "type": "object", "description": "Pauses it above repeatsPerMinute identical calls, or spendPerMinute USDC." },
             "labels": { "type": "object", "description": "Names and text values that reach the account's statement." },
         }),
         false,

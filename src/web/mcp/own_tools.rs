@@ -11,19 +11,16 @@ use crate::actors::call::quote::Quote;
 use crate::catalog::Listing;
 use crate::catalog::import::names;
 use crate::catalog::manifest::TOOL_NAME_MAX;
-use crate::ledger::token::Ancestry;
+use crate::ledger::token::{Ancestry, allowed_services};
 
 const OWN_TOOLS_MAX: usize = 30;
 const SEPARATOR: &str = "__";
 
 /// Each tool of the services that a token is limited to, if there are few, with the name that it is shown under.
 pub fn of_token(hub: &Hub, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, usize)> {
-    let mut ids: Vec<_> = ancestry.iter().find_map(|token| token.services.as_ref()).into_iter().flatten().collect();
-    ids.sort();
-    ids.dedup();
-    let listings: Vec<_> = ids
-        .into_iter()
-        .filter(|id| ancestry.iter().all(|token| token.allows(id)))
+    let listings: Vec<_> = allowed_services(ancestry)
+        .iter()
+        .flatten()
         .filter_map(|id| hub.catalog.get(id).filter(|listing| listing.is_visible_to(Some(&ancestry[0].account))))
         .collect();
     if listings.iter().map(|listing| listing.tools.len()).sum::<usize>() > OWN_TOOLS_MAX {

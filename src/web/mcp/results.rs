@@ -120,13 +120,14 @@ impl Parts {
     }
 }
 
-fn success(hub: &Hub, Served { reply, entry, remaining, .. }: Served, is_verbatim: bool) -> CallToolResult {
+fn success(hub: &Hub, Served { reply, entry, remaining, is_repeat }: Served, is_verbatim: bool) -> CallToolResult {
     let verbatim = match &reply {
         Reply::Mcp(result) if is_verbatim => serde_json::from_value::<CallToolResult>(result.clone()).ok(),
         _ => None,
     };
     let mut parts = if verbatim.is_some() { Parts::default() } else { Parts::of(reply) };
     parts.add_receipt(hub, entry.as_ref(), remaining);
+    parts.fields.extend(is_repeat.then(|| ("repeated".into(), true.into())));
     let Some(mut result) = verbatim else {
         parts.fields.entry("amountUsdc").or_insert_with(|| json_value(&Amount::ZERO));
         return parts.into_result();

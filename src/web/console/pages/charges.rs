@@ -46,6 +46,7 @@ pub async fn bought(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn sold(visit: &Visit) -> Result<Screen> {
+    visit.caller.account(Permission::Read)?;
     let daily = recent(visit, Party::Provider, GroupBy::Day).await?;
     let stats = vec![
         ("Earned in 30 days", money(daily.figures.earnings)),

@@ -75,11 +75,25 @@ pub async fn join(visit: &Visit) -> Result<Screen> {
     Ok(Screen::new(title, lead, [Form::new("", ("join", "Join"), [email(), new_password()]).block()]).narrow())
 }
 
+pub async fn password(_: &Visit) -> Result<Screen> {
+    let current = Field::new("password", "current", "Current password").required().completes("current-password");
+    let form = Form::new(
+        "",
+        ("password", "Change password"),
+        [email(), current, Field { label: "New password", ..new_password() }],
+    );
+    Ok(Screen::new("Change your password", "Your other browsers will be signed out.", [form.block()]).narrow())
+}
+
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let credentials =
         Credentials { email: visit.form.raw("email").into(), password: visit.form.raw("password").into() };
     let cookie = match action {
         "sign-in" => members::sign_in(visit.hub(), credentials).await?,
+        "password" => {
+            let current = Credentials { password: visit.form.raw("current").into(), email: credentials.email };
+            members::change_password(visit.hub(), current, credentials.password).await?
+        }
         "sign-up" => members::sign_up(&visit.caller, visit.form.raw("name"), credentials).await?,
         "join" => members::join(&visit.caller.worker, &visit.id, credentials).await?,
         _ => return Err(unknown_action()),

@@ -45,6 +45,7 @@ pages! {
     Offer "/catalog/{id}" catalog::service, catalog::try_tool;
     SignIn "/sign-in" entry::sign_in, entry::act;
     SignUp "/sign-up" entry::sign_up, entry::act;
+    Password "/password" entry::password, entry::act;
     Join "/join/{secret}" entry::join, entry::act;
     Consent "/oauth/authorize" consent::show, consent::act;
     Overview "/account" account::overview, account::act;

@@ -88,11 +88,15 @@ pub async fn tools(visit: &Visit) -> Result<Screen> {
     };
     let rows = imported.skipped.iter().map(|skipped| vec![Cell::code(&skipped.operation), Cell::text(&skipped.reason)]);
     let skipped = (!imported.skipped.is_empty()).then(|| Block::table("Left out", &["Operation", "Why"], "", rows));
+    let replaced = services::get(&visit.caller, &manifest.name).await.ok();
+    let warning = replaced
+        .map(|old| Block::problem(&format!("{} exists. Publishing replaces its tools and prices.", old.service.id)));
     Ok(Screen::new(
         format!("Choose what {} sells", manifest.name),
         "Untick what agents should not reach. A price of 0 is free.",
-        [form.block()],
+        warning,
     )
+    .and([form.block()])
     .and(skipped))
 }
 
@@ -113,6 +117,9 @@ fn apply(form: &Fields, Choices { imported, left_out }: &mut Choices) -> Result<
             .parse()
             .map_err(|cause| Error::invalid(format!("The price of {}: {cause}.", tool.name)))?;
         tool.price = Some(price).filter(|price| Some(*price) != manifest.price);
+    }
+    if left_out.len() == manifest.tools.len() {
+        return Err(Error::invalid("Tick at least one tool."));
     }
     Ok(())
 }

@@ -89,10 +89,13 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
 
 pub async fn download(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
     let (visit, query) = (Visit::read(&request, &worker).await?, request::query(request.query_string())?);
-    if visit.id != "signed" {
-        return export::export(&visit.caller, query).await.map(response::download);
-    }
-    Ok(response::inert(200)
-        .insert_header(("content-disposition", "attachment; filename=statement.json"))
-        .json(export::signed(&visit.caller, query).await?))
+    let as_file = |signed| {
+        response::inert(200).insert_header(("content-disposition", "attachment; filename=statement.json")).json(signed)
+    };
+    let file = if visit.id == "signed" {
+        export::signed(&visit.caller, query).await.map(as_file)
+    } else {
+        export::export(&visit.caller, query).await.map(response::download)
+    };
+    file.or_else(|error| crate::web::console::refuse(&visit, &error))
 }

@@ -1,0 +1,82 @@
+//! What `--help` adds to the commands' own descriptions: examples, and the meaning of common arguments.
+
+use clap::Command;
+
+/// Each is shown with every command that it starts with.
+pub const EXAMPLES: &str = r#"demo
+demo --listen 127.0.0.1:9000 --live
+serve --config config/embedded.toml
+import openapi.yaml --name weather --price 0.002
+import https://mcp.example.com/mcp --name docs --price 0.01
+service publish weather.yaml
+service publish openapi.yaml --name weather --price 0.002 --tag forecasts
+service test weather forecast '{"city":"Oslo"}'
+service search exchange rates
+service describe demo_fx rate
+service pause weather
+call demo_fx rate '{"base":"USD","quote":"EUR"}'
+top-up 5 --quiet
+bridge https://mcp.example.com/mcp --max-price 0.05 --budget 2
+token create --limit 5 --per-day 1 --label team=research
+token change tok_0123 --limit 10 --clear perDay
+token revoke tok_0123
+approval approve apr_0123
+account create acme --quiet
+account credit acme 25 --idempotency-key invoice-1042
+account fee acme 250
+key create --name ci --role developer
+member invite --role finance
+webhook create https://example.com/hooks --event budget.threshold
+charge list --party provider --from 2027-01-01
+charge refund chg_0123 --amount 0.01
+payout request --rail usdc --destination 0x0123
+payout paid pay_0123 --reference wire-1042
+review approve acme_weather 2
+hub stop
+statement --month 2027-01 --group-by token
+statement --party provider --export january.csv --signed january.json
+receipt verify receipt.json --key hub-keys.json
+receipt verify january.json --key hub-keys.json --export january.csv
+audit --json
+backup backups/monday
+restore backups/monday --data-dir restored
+settings --json
+completions bash"#;
+
+fn meaning(command: &str, argument: &str) -> &'static str {
+    match (command.split(' ').next().unwrap_or_default(), argument) {
+        ("service", "name") => "The service's name or id",
+        ("service" | "review", "id") => "The service's id, such as demo_fx",
+        (_, "id") => "Its id, as the list shows it",
+        (_, "name" | "account") => "The account's name",
+        (_, "amount") => "In USDC, such as 25 or 0.50",
+        (_, "version") => "The version that you reviewed",
+        (_, "tool") => "The tool's name",
+        (_, "query") => "What you need, in a few words",
+        (_, "url") => "Where to send events",
+        _ => "",
+    }
+}
+
+/// `path` is the command's words after `stallage`.
+pub fn completed(command: Command, path: &str) -> Command {
+    let is_its =
+        |example: &&str| example.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+    let examples: String = EXAMPLES.lines().filter(is_its).map(|example| format!("\n  stallage {example}")).collect();
+    let notes = command.get_after_help().map(|notes| format!("{notes}\n\n")).unwrap_or_default();
+    let command = if examples.is_empty() { command } else { command.after_help(format!("{notes}Examples:{examples}")) };
+    let positionals: Vec<_> = command
+        .get_positionals()
+        .filter(|argument| argument.get_help().is_none())
+        .map(|argument| argument.get_id().to_string())
+        .collect();
+    command
+        .mut_args(|argument| match positionals.iter().find(|name| argument.get_id() == name.as_str()) {
+            Some(name) => argument.help(meaning(path, name)),
+            None => argument,
+        })
+        .mut_subcommands(|below| {
+            let path = format!("{path} {}", below.get_name());
+            completed(below, path.trim())
+        })
+}
