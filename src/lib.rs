@@ -17,6 +17,7 @@ pub mod money;
 pub mod operations;
 pub mod rails;
 pub mod store;
+mod text;
 pub mod upstream;
 pub mod web;
 pub mod x402;

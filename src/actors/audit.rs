@@ -77,7 +77,7 @@ impl Books {
             }
             (audit.open_holds, audit.held) = (holds.len(), holds.iter().map(|hold| hold.amount).sum());
         }
-        audit.fees = Amount::from_micros(Counter::read(replay.cells.get(&keys::fees()).map(|cell| &cell.value)).count);
+        audit.fees = Counter::amount(replay.cells.get(&keys::fees()).map(|cell| &cell.value));
         audit.differences.extend(gaps.iter().map(|seq| format!("entry {seq} is missing from the journal")));
         audit.differences.extend(replay.unbalanced.iter().map(|id| format!("the postings of {id} do not sum to zero")));
         let misreported = self.database.misreported_kinds().await?;

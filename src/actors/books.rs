@@ -110,9 +110,7 @@ impl Books {
 
     pub async fn amounts<const N: usize>(&self, keys: [Key; N]) -> Result<[Amount; N]> {
         let values = self.store.read(&keys).await?;
-        Ok(std::array::from_fn(|index| {
-            Amount::from_micros(crate::ledger::batch::Counter::read(values[index].as_ref()).count)
-        }))
+        Ok(std::array::from_fn(|index| crate::ledger::batch::Counter::amount(values[index].as_ref())))
     }
 
     /// Nothing if the store has no such token of this account.

@@ -22,7 +22,7 @@ use crate::config::{Secret, Settings};
 use crate::database::Database;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::ids::{Account, ServiceId};
+use crate::ids::{Account, Id, ServiceId};
 use crate::ledger::{Token, keys};
 use crate::rails::Rails;
 use crate::store::{Embedded, Redis, RedisAddress, Store};
@@ -164,8 +164,15 @@ impl Hub {
 
     /// The service as the store has it now, which may be newer than this replica's catalog.
     pub async fn current_listing(&self, id: &ServiceId) -> Result<Option<Arc<Listing>>> {
-        let Some(revision) = self.books.store.get(keys::service_revision(id)).await? else { return Ok(None) };
-        self.load_listing(id, &String::from_utf8_lossy(&revision)).await.map(Some)
+        let mut doubted = None;
+        loop {
+            let Some(revision) = self.books.store.get(keys::service_revision(id)).await? else { return Ok(None) };
+            let listing = self.load_listing(id, &String::from_utf8_lossy(&revision), doubted.as_ref()).await?;
+            // A later revision that the store still does not name when asked again was lost in a rollback.
+            if listing.revision.id.as_bytes() == revision || doubted.replace(listing.revision.id.clone()).is_some() {
+                return Ok(Some(listing));
+            }
+        }
     }
 
     /// Adds this replica's latest calls of a service to the database's counts.
@@ -179,12 +186,12 @@ impl Hub {
             .await
     }
 
-    pub(super) async fn load_listing(&self, service: &str, revision: &str) -> Result<Arc<Listing>> {
+    pub(super) async fn load_listing(&self, service: &str, revision: &str, lost: Option<&Id>) -> Result<Arc<Listing>> {
         if let Some(known) = self.catalog.get(service).filter(|known| *known.revision.id == *revision) {
             return Ok(known);
         }
         let missing = || Error::internal(format_args!("revision {revision} of {service} is not in the database"));
         let revision = self.books.database.revision(revision).await?.ok_or_else(missing)?;
-        Ok(self.catalog.insert(Listing::new(revision, &self.vault)?))
+        Ok(self.catalog.insert(Listing::new(revision, &self.vault)?, lost))
     }
 }

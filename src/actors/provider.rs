@@ -48,6 +48,8 @@ impl Actor for Provider {
 pub struct Invoke {
     pub visit: Box<Visit>,
     pub buyer: Account,
+    /// A provider's own test does not count in its success rate.
+    pub is_test: bool,
 }
 
 pub struct Invoked {
@@ -69,14 +71,14 @@ impl Paywalled for Invoked {
 impl Handler<Invoke> for Provider {
     type Result = ResponseFuture<Result<Invoked>>;
 
-    fn handle(&mut self, Invoke { visit, buyer }: Invoke, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Invoke { visit, buyer, is_test }: Invoke, _: &mut Context<Self>) -> Self::Result {
         let (hub, client, gate) = (self.hub.clone(), self.client_for(&visit), self.gate.clone());
         Box::pin(async move {
             let (listing, started) = (&visit.listing, Instant::now());
             let slot = gate.enter(listing.id(), &buyer, visit.stamp.now_ms)?;
             let exchange = visit.make(&client, &hub.mcp_sessions).await;
             let (counts, is_down) = judge(&exchange, started.elapsed().as_millis() as u64);
-            listing.stats.record(counts);
+            listing.stats.record(if is_test { Counts::default() } else { counts });
             gate.report(listing.id(), &buyer, is_down, hub.now_ms());
             match exchange {
                 Ok(exchange) => {
@@ -155,7 +157,7 @@ impl Handler<Revise> for Provider {
                 .commit(Command::revise_service(service.clone(), from, listing.revision.id.clone(), now_ms))
                 .await?;
             gate.forgive(&service);
-            Ok(hub.catalog.insert(listing))
+            Ok(hub.catalog.insert(listing, None))
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::books::Lineage;
 use super::hub::Hub;
@@ -33,13 +33,11 @@ struct Buyer {
     hub: Arc<Hub>,
     writer: Writer,
     lineages: RefCell<HashMap<TokenId, Lineage>>,
-    /// Revisions of services whose trial this buyer has used up, so that each call need not find out again.
-    spent_trials: RefCell<HashSet<Id>>,
 }
 
 impl Session {
     pub fn new(hub: Arc<Hub>, writer: Writer) -> Self {
-        Self(Rc::new(Buyer { hub, writer, lineages: RefCell::default(), spent_trials: RefCell::default() }))
+        Self(Rc::new(Buyer { hub, writer, lineages: RefCell::default() }))
     }
 }
 
@@ -86,8 +84,6 @@ pub struct Opened {
 
 impl Buyer {
     async fn open(self: Rc<Self>, mut order: Order) -> Result<Opened, Refusal> {
-        let revision = order.stall.as_ref().map(|stall| stall.revision.clone()).unwrap_or_default();
-        order.trial_calls.take_if(|_| self.spent_trials.borrow().contains(&revision));
         for _ in 0..OPEN_ATTEMPTS_MAX {
             let (Lineage { ancestry, version }, was_cached) = self.lineage(&order).await.map_err(Refusal::Denied)?;
             let mut opening = match Opening::new(&order, &ancestry, version, self.hub.now_ms()) {
@@ -106,20 +102,16 @@ impl Buyer {
                 Ok(held) => return Ok(Opened { held, ancestry, is_trial: order.trial_calls.is_some() }),
                 Err(Refusal::StaleTokens) => self.forget(&order),
                 Err(Refusal::StaleWindow) => {}
-                Err(Refusal::TrialUsed) => {
-                    order.trial_calls = None;
-                    self.spent_trials.borrow_mut().insert(revision.clone());
-                }
+                Err(Refusal::TrialUsed) => order.trial_calls = None,
                 Err(Refusal::Brake { token, reason, refusal }) => {
-                    self.brake(&token, &reason).await;
+                    Box::pin(self.brake(&token, &reason)).await;
                     return Err(Refusal::Denied(refusal));
                 }
                 Err(refusal) => return Err(refusal),
             }
         }
-        Err(Refusal::Denied(
-            Error::uncharged(Code::Unavailable, "The account's tokens keep changing. Try again.").retry_after_ms(100),
-        ))
+        let message = "The account's tokens keep changing, or the hub's clock was set back. Try again.";
+        Err(Refusal::Denied(Error::uncharged(Code::Unavailable, message).retry_after_ms(100)))
     }
 
     async fn lineage(&self, order: &Order) -> Result<(Lineage, bool)> {
@@ -127,7 +119,7 @@ impl Buyer {
         if let Some(cached) = self.lineages.borrow().get(id) {
             return Ok((cached.clone(), true));
         }
-        let lineage = self.hub.books.lineage_of_bearer(&order.buyer, id).await?;
+        let lineage = Box::pin(self.hub.books.lineage_of_bearer(&order.buyer, id)).await?;
         let mut lineages = self.lineages.borrow_mut();
         if lineages.len() >= CACHED_TOKENS_MAX {
             lineages.clear();
@@ -207,7 +199,7 @@ impl Buyer {
             Some(Outcome::Applied(_)) => true,
             // The hold is gone. Only the journal can tell our own earlier attempt from an expiry.
             Some(_) if may_have_run => {
-                self.hub.books.entry(&entry.id).await.map_err(|_| unconfirmed(&entry.id))?.is_some()
+                Box::pin(self.hub.books.entry(&entry.id)).await.map_err(|_| unconfirmed(&entry.id))?.is_some()
             }
             None if may_have_run => return Err(unconfirmed(&entry.id)),
             _ => false,

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::revision::Version;
-use super::schema::shortened;
 use crate::digest::json_value;
+use crate::text::shortened;
 
 const LINES_MAX: usize = 200;
 

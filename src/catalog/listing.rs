@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use jsonschema::Validator;
 use url::Url;
@@ -25,6 +25,8 @@ pub struct Listing {
     pub credential: Option<Credential>,
     pub redactor: Redactor,
     pub fixed_headers: HeaderMap,
+    /// The headers that carry arguments, in lower case.
+    pub argument_headers: HashSet<String>,
     /// The provider's key for checking that a request came from the hub.
     pub signing_secret: String,
     pub stats: Arc<Stats>,
@@ -84,6 +86,12 @@ impl Listing {
             credential: auth.credential(),
             redactor: Redactor::of(&auth),
             fixed_headers: manifest.headers.iter().filter_map(header).collect(),
+            argument_headers: manifest
+                .tools
+                .iter()
+                .flat_map(ToolSpec::argument_headers)
+                .map(str::to_ascii_lowercase)
+                .collect(),
             signing_secret: format!("sig_{}", &signing_key.hex()[..48]),
             stats: Arc::default(),
             by_name: manifest.tools.iter().enumerate().map(|(place, spec)| (spec.name.clone(), place)).collect(),
@@ -146,7 +154,8 @@ impl Tool {
         self.earlier
             .iter()
             .filter(|(_, until_ms)| *until_ms > now_ms)
-            .min_by_key(|(pricing, _)| (pricing.ceiling, pricing.base))
+            // Oldest first: a later price counts only if it is no dearer in any respect.
+            .reduce(|chosen, later| if later.0.rises_above(&chosen.0) { chosen } else { later })
     }
 
     /// What a call costs now, which during a notice period is less than the manifest says.

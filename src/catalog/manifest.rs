@@ -199,6 +199,11 @@ pub struct BodySpec {
 }
 
 impl ToolSpec {
+    pub fn argument_headers(&self) -> impl Iterator<Item = &str> + Clone {
+        let declared = self.parameters.iter().filter(|(_, how)| how.place == Place::Header);
+        declared.map(|(argument, how)| how.name.as_ref().unwrap_or(argument).as_str())
+    }
+
     pub fn method(&self, kind: Kind) -> String {
         let default = if kind == Kind::Mcp { "POST" } else { "GET" };
         self.method.as_deref().unwrap_or(default).trim().to_ascii_uppercase()
@@ -314,7 +319,12 @@ impl Manifest {
             "use 1 to {TOOL_NAME_MAX} letters, digits, `-` or `_`"
         );
         check_description(&tool.description)?;
-        require!(crate::digest::json_bytes(&tool.annotations).len() <= 1000, "annotations", "keep them to 1000 bytes");
+        let annotations = crate::digest::json_value(&tool.annotations);
+        require!(
+            crate::digest::json_bytes(&annotations).len() <= 1000 && super::schema::depth(&annotations) <= 8,
+            "annotations",
+            "keep them to 1000 bytes and 8 levels"
+        );
         require!(
             tool.price.or(self.price).is_some(),
             "price",

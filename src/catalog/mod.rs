@@ -1,5 +1,6 @@
 //! What is for sale: manifests, prices, how arguments become requests, and search. No I/O.
 
+mod branching;
 pub mod credential;
 pub mod diff;
 pub mod import;
@@ -25,7 +26,7 @@ pub use self::manifest::Manifest;
 pub use self::revision::Revision;
 use self::search::Index;
 pub use self::search::TOOLS_SHOWN;
-use crate::ids::{Account, ServiceId};
+use crate::ids::{Account, Id, ServiceId};
 
 /// One replica's copy of every published service.
 #[derive(Default)]
@@ -46,11 +47,11 @@ impl Catalog {
         self.listings.read().get(id).cloned()
     }
 
-    /// Keeps whichever revision is later.
-    pub fn insert(&self, mut listing: Listing) -> Arc<Listing> {
+    /// Keeps whichever revision is later, unless that is the `lost` one.
+    pub fn insert(&self, mut listing: Listing, lost: Option<&Id>) -> Arc<Listing> {
         let mut index = self.index.write();
         if let Some(known) = self.get(&listing.revision.service) {
-            if known.revision.number >= listing.revision.number {
+            if known.revision.number >= listing.revision.number && Some(&known.revision.id) != lost {
                 return known;
             }
             listing.stats = known.stats.clone();

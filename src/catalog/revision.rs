@@ -1,6 +1,6 @@
 //! A service's stored state, and the rules for changing it: versions, review, secrets and price notice.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::credential::{Auth, REDACTED};
 use super::manifest::{Manifest, ToolSpec};
 use super::pricing::Pricing;
+use super::route::Template;
 use crate::auth::Vault;
 use crate::digest::json_bytes;
 use crate::error::{Error, Result};
@@ -133,7 +134,7 @@ fn route_of(manifest: &Manifest, tool: &ToolSpec) -> String {
     let path = tool.upstream_name.as_ref().map_or_else(|| tool.path(), |name| format!("/{name}"));
     // Placeholders are blanked, so that renaming one does not make a new route.
     let unnamed: Vec<_> = path.split('{').map(|piece| piece.split_once('}').map_or(piece, |(_, rest)| rest)).collect();
-    format!("{} {}", tool.method(manifest.kind), unnamed.join("{}"))
+    format!("{} {}", tool.method(manifest.kind), unnamed.join("{}").to_ascii_lowercase())
 }
 
 /// For each tool name and each route, the places of the tools that have it.
@@ -144,6 +145,37 @@ fn places_by_name_and_route(manifest: &Manifest) -> HashMap<String, Vec<usize>> 
         places.entry(route_of(manifest, tool)).or_default().push(place);
     }
     places
+}
+
+/// Each tool on a route that is new to it and takes paths from a cheaper tool, with that tool's price.
+fn dearer_newcomers<'a>(old: &Manifest, new: &'a Manifest) -> Vec<(&'a ToolSpec, Pricing)> {
+    let named_routes = |manifest: &Manifest| -> HashSet<_> {
+        manifest.tools.iter().map(|tool| (tool.name.clone(), route_of(manifest, tool))).collect()
+    };
+    let (before, after) = (named_routes(old), named_routes(new));
+    let mut rivals: HashMap<_, Vec<_>> = HashMap::new();
+    for tool in &old.tools {
+        let (template, is_gone) = (template_of(tool), !after.contains(&(tool.name.clone(), route_of(old, tool))));
+        let shape = (tool.method(old.kind), template.segments.len());
+        rivals.entry(shape).or_default().push((template, old.pricing_of(tool), is_gone));
+    }
+    let undercut = |tool: &'a ToolSpec| {
+        let (own, pricing) = (template_of(tool), new.pricing_of(tool));
+        let rivals = rivals.get(&(tool.method(new.kind), own.segments.len()))?.iter();
+        let displaced = rivals.filter(|(rival, earlier, is_gone)| {
+            pricing.rises_above(earlier) && (rival.covers(&own) || *is_gone && own.covers(rival))
+        });
+        Some((tool, displaced.min_by_key(|(_, earlier, _)| earlier.ceiling)?.1.clone()))
+    };
+    new.tools
+        .iter()
+        .filter(|tool| !before.contains(&(tool.name.clone(), route_of(new, tool))))
+        .filter_map(undercut)
+        .collect()
+}
+
+fn template_of(tool: &ToolSpec) -> Template {
+    Template::parse(&tool.path()).unwrap_or_default()
 }
 
 impl Revision {
@@ -230,6 +262,27 @@ impl Revision {
                     until_ms: now_ms + notice_ms,
                 });
             }
+        }
+        let newcomers = if notice_ms > 0 { dearer_newcomers(old, new) } else { Vec::new() };
+        let announced: HashSet<_> = self
+            .held_prices
+            .iter()
+            .filter(|held| held.until_ms == now_ms + notice_ms)
+            .map(|held| held.tool.clone())
+            .collect();
+        let routes: HashSet<_> = old
+            .tools
+            .iter()
+            .filter(|tool| !successors.contains_key(&tool.name))
+            .map(|tool| route_of(old, tool))
+            .collect();
+        for (tool, pricing) in newcomers {
+            let (name, route, until_ms) = (tool.name.clone(), route_of(new, tool), now_ms + notice_ms);
+            if !announced.contains(&name) && !routes.contains(&route) {
+                let (to, effective_at) = (new.pricing_of(tool).ceiling, crate::clock::rfc3339(until_ms));
+                self.price_changes.push(PriceChange { tool: name.clone(), from: pricing.ceiling, to, effective_at });
+            }
+            self.held_prices.push(HeldPrice { tool: name, route, pricing, until_ms });
         }
         (self.version, self.proposed, self.approved, self.deleted) = (version, None, true, false);
     }

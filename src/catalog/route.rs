@@ -52,6 +52,13 @@ impl Template {
         fits.then_some(values)
     }
 
+    /// Whether the paths of `other` fit this template too.
+    pub fn covers(&self, other: &Self) -> bool {
+        let text = |part: &Part| if let Part::Literal(text) = part { text.clone() } else { "{}".into() };
+        let sample: Vec<String> = other.segments.iter().map(|parts| parts.iter().map(text).collect()).collect();
+        self.fit(&sample.iter().map(String::as_str).collect::<Vec<_>>(), &other.fixed_query).is_some()
+    }
+
     pub fn fit(&self, segments: &[&str], query: &[(String, String)]) -> Option<Fit> {
         self.capture(segments)?;
         let contradicts =

@@ -8,8 +8,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
+use super::branching::{self, BRANCHES_MAX};
 use crate::digest::json_text;
 use crate::error::{Code, Error, Result};
+use crate::text::shortened;
 
 pub const SCHEMA_MAX_BYTES: usize = 256 << 10;
 /// Leaves room, within the 128 levels that JSON parsers take, for the messages that carry a schema.
@@ -41,6 +43,9 @@ impl InputSchema {
         }
         if !schema.is_object() || schema.get("type").is_some_and(|kind| kind != "object") {
             return Err("it must be a JSON Schema with `type: object`".into());
+        }
+        if branching::count(&schema) > BRANCHES_MAX {
+            return Err(format!("with its references followed, it has over {BRANCHES_MAX} branches; simplify it"));
         }
         compile(&schema)
     }
@@ -138,13 +143,6 @@ pub fn check_arguments(validator: &Validator, arguments: &Value, tool: &str) -> 
     ))
 }
 
-pub fn shortened(text: &str, chars_max: usize) -> String {
-    match text.char_indices().nth(chars_max) {
-        Some((end, _)) => format!("{}…", text[..end].trim_end()),
-        None => text.into(),
-    }
-}
-
 /// The mark makes clients copy an argument into an HTTP header, which the hub would then have to check.
 fn remove_header_marks(schema: &mut Value) {
     if let Value::Object(fields) = schema {
@@ -153,7 +151,7 @@ fn remove_header_marks(schema: &mut Value) {
     }
 }
 
-fn depth(value: &Value) -> usize {
+pub(super) fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),

@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_e
 use serde_json::Value;
 
 use super::manifest::{Parameter, Style};
+use crate::error::{Code, Error, Result};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -108,5 +109,29 @@ pub fn in_header(value: &Value, how: &Parameter) -> String {
             if how.explode == Some(true) { "=" } else { "," },
             |value| scalar(value).into_owned(),
         ),
+    }
+}
+
+/// Counts what values take once written as pairs, where each item repeats every name above it.
+#[derive(Default)]
+pub struct PairBudget(usize);
+
+impl PairBudget {
+    const MAX_BYTES: usize = 32 << 20;
+    const BYTES_PER_PAIR: usize = 64;
+
+    pub fn spend(&mut self, name_bytes: usize, value: &Value) -> Result<()> {
+        self.0 += name_bytes + Self::BYTES_PER_PAIR + value.as_str().map_or(0, str::len);
+        match value {
+            _ if self.0 > Self::MAX_BYTES => Err(Error::uncharged(
+                Code::TooLarge,
+                format!("As a query or a form, the arguments pass {} MB. Send fewer items.", Self::MAX_BYTES >> 20),
+            )),
+            Value::Array(items) => items.iter().try_for_each(|item| self.spend(name_bytes + 8, item)),
+            Value::Object(fields) => {
+                fields.iter().try_for_each(|(name, field)| self.spend(name_bytes + name.len() + 8, field))
+            }
+            _ => Ok(()),
+        }
     }
 }

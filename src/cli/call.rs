@@ -164,7 +164,7 @@ impl Seller {
             Ok(answer)
         };
         let Some(payer) = &self.payer else { return send(params).await };
-        let outcome = payer.call_tool(params, |params| send(params)).await.map_err(unpaid);
+        let outcome = payer.call_tool(params, send).await.map_err(unpaid);
         outcome.map(|outcome| outcome.answer).map_err(|error| match (error.code, last_reason.into_inner()) {
             (Code::PaymentRequired, reason) if !reason.is_empty() => {
                 Error { message: format!("{} The server says: {reason}", error.message), ..error }
@@ -248,7 +248,7 @@ pub async fn top_up(arguments: TopUpArguments, output: Output) -> Result<()> {
         let request = Request { method: http::Method::POST, headers, ..Request::get(url.clone()) };
         hub.client.fetch(request, 1 << 20, TIMEOUT).await.map_err(|cause| hub.unreachable(cause))
     };
-    let answer = payer.call_http(headers, |headers| send(headers)).await.map_err(unpaid)?.answer;
+    let answer = payer.call_http(headers, send).await.map_err(unpaid)?.answer;
     let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
     if !answer.status.is_success() {
         return Err(error_in(&body).unwrap_or_else(|| Error::new(Code::PaymentInvalid, scalar(&body["error"]))));

@@ -109,7 +109,7 @@ pub fn main() -> ExitCode {
     output.error(&error);
     ExitCode::from(match error.code {
         Code::InvalidArguments | Code::TooLarge => 2,
-        code if code.retryable() => 3,
+        _ if error.body()["error"]["retryable"] == true => 3,
         _ => 1,
     })
 }

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::catalog::schema::shortened;
 use crate::error::Error;
+use crate::text::shortened;
 
 const CELL_MAX_CHARS: usize = 60;
 

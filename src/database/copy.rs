@@ -55,6 +55,10 @@ impl Database {
                 copied += sql.and(")", []).run(&mut *to).await?;
             }
         }
+        if target.dialect == Dialect::Postgres {
+            // Until it has statistics, the planner passes over the indexes.
+            sql!(target, "ANALYZE").run(&mut *to).await?;
+        }
         to.commit().await?;
         Ok(copied)
     }

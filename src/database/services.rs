@@ -4,7 +4,7 @@ use super::Database;
 use crate::catalog::Revision;
 use crate::catalog::listing::Counts;
 use crate::digest::json_text;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Older revisions are deleted. A few stay for replicas that are a moment behind.
 const REVISIONS_KEPT: i64 = 20;
@@ -13,7 +13,11 @@ impl Database {
     /// A revision counts only once the journal names it.
     pub async fn save_revision(&self, revision: &Revision) -> Result<()> {
         let (service, number) = (&*revision.service, revision.number as i64);
-        sql!(self, "INSERT INTO revisions VALUES (?, ?, ?, ?)", &*revision.id, service, number, &json_text(revision))
+        let body = json_text(revision);
+        // One that could not be read back would keep every replica from starting.
+        serde_json::from_str::<Revision>(&body)
+            .map_err(|cause| Error::invalid(format!("The manifest cannot be stored: {cause}. Simplify it.")))?;
+        sql!(self, "INSERT INTO revisions VALUES (?, ?, ?, ?)", &*revision.id, service, number, &body)
             .run(&self.pool)
             .await?;
         let prune =

@@ -149,6 +149,10 @@ impl Counter {
         Self { window: window.parse().unwrap_or(0), count: count.parse().unwrap_or(0) }
     }
 
+    pub fn amount(value: Option<&Bytes>) -> Amount {
+        Amount::from_micros(Self::read(value).count)
+    }
+
     pub fn in_window(self, window: i64) -> i64 {
         if self.window == window { self.count } else { 0 }
     }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::allowance::Cap;
 use super::batch::{Add, Batch, Op, Outcome};
 use super::entry::{Charge, Entry, Event, Refund};
 use super::keys;
@@ -9,6 +10,9 @@ use super::token::Token;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, Id, ServiceId};
 use crate::money::Amount;
+
+/// Tokens that have ended stay in the store, so the limit on live ones does not bound them.
+const TOKENS_PER_DAY_MAX: i64 = 100_000;
 
 pub struct Command {
     pub entry: Entry,
@@ -53,14 +57,11 @@ impl Command {
     }
 
     pub(super) fn unless_stopped(self, account: &Account) -> Self {
-        [keys::stopped(keys::HUB), keys::stopped(account), keys::self_stopped(account)].into_iter().fold(
-            self,
-            |command, key| {
-                let refusal =
-                    Error::new(Code::AccountSuspended, "The account or the hub is stopped, so no money leaves it.");
-                command.then(Op::Absent(key), refusal)
-            },
-        )
+        keys::stops(account).into_iter().fold(self, |command, key| {
+            let refusal =
+                Error::new(Code::AccountSuspended, "The account or the hub is stopped, so no money leaves it.");
+            command.then(Op::Absent(key), refusal)
+        })
     }
 
     pub fn conclude(&self, outcome: &Outcome) -> Result<Done> {
@@ -82,7 +83,10 @@ impl Command {
 
     pub fn create_token(token: Token) -> Self {
         let unused = Op::Absent(keys::token(&token.id));
+        let today = Add::new(keys::tokens_today(&token.account), 1).in_window(Cap::Day.window(token.created_at_ms));
+        let too_many = format!("An account makes at most {TOKENS_PER_DAY_MAX} tokens a day. Use one that it has.");
         Self::once(Entry::change(token.created_at_ms, Event::Token { token: Box::new(token), created: true }), unused)
+            .then(Op::Add(today.at_most(TOKENS_PER_DAY_MAX)), Error::new(Code::LimitReached, too_many))
     }
 
     /// `stored` is the record that `token` was made from.
@@ -133,8 +137,9 @@ impl Command {
             reason,
         };
         let no_other = Add::new(keys::refunded(charge_id), 0).at_most(total.micros());
-        Ok(Self::unique(Entry::new(id, now_ms, Event::Refund(Box::new(refund))))
-            .then(Op::Add(no_other), raced("charge")))
+        let command = Self::unique(Entry::new(id, now_ms, Event::Refund(Box::new(refund))))
+            .then(Op::Add(no_other), raced("charge"));
+        Ok(if by_operator { command } else { command.unless_stopped(&charge.service.account()) })
     }
 }
 

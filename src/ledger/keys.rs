@@ -61,6 +61,11 @@ pub fn self_stopped(account: &Account) -> Key {
     state(&["z", account])
 }
 
+/// Any of these keeps money from leaving the account.
+pub fn stops(account: &Account) -> [Key; 3] {
+    [stopped(HUB), stopped(account), self_stopped(account)]
+}
+
 pub fn token(id: &TokenId) -> Key {
     state(&["t", id])
 }
@@ -119,6 +124,10 @@ pub fn spent_this_minute(id: &TokenId) -> Key {
 
 pub fn keys_today(account: &Account) -> Key {
     state(&[THROTTLE_PREFIX, "k", account])
+}
+
+pub fn tokens_today(account: &Account) -> Key {
+    state(&[THROTTLE_PREFIX, "t", account])
 }
 
 pub fn stored_bytes(account: &Account) -> Key {

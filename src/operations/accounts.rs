@@ -130,7 +130,7 @@ async fn views(caller: &Caller, tenants: Vec<Tenant>) -> Result<Vec<AccountView>
     };
     let values = caller.hub().books.store.read(&tenants.iter().flat_map(keys_of).collect::<Vec<_>>()).await?;
     let view = |(tenant, values): (Tenant, &[Option<bytes::Bytes>])| {
-        let amount = |index: usize| Amount::from_micros(Counter::read(values[index].as_ref()).count);
+        let amount = |index: usize| Counter::amount(values[index].as_ref());
         AccountView {
             name: tenant.account,
             balance: amount(0) - amount(1),

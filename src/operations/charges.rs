@@ -105,6 +105,7 @@ fn view(hub: &Hub, entry: &Entry, charge: &Charge, refunded: Amount, to_provider
 
 pub async fn list(caller: &Caller, filter: ChargeFilter) -> Result<Page<ChargeView>> {
     let (hub, limit) = (caller.hub(), page_size(filter.limit)?);
+    super::tokens::own_ancestry(caller).await?;
     let (party, scope) = match caller.token() {
         Some(claims) => (
             Party::Buyer,
@@ -133,13 +134,7 @@ pub async fn list(caller: &Caller, filter: ChargeFilter) -> Result<Page<ChargeVi
         .await?;
     let to_provider = party == Party::Provider && !caller.is_operator();
     let items = page.items.iter().zip(refunded).filter_map(|((_, entry), refunded)| {
-        Some(view(
-            hub,
-            entry,
-            entry.charge()?,
-            Amount::from_micros(Counter::read(refunded.as_ref()).count),
-            to_provider,
-        ))
+        Some(view(hub, entry, entry.charge()?, Counter::amount(refunded.as_ref()), to_provider))
     });
     Ok(Page { items: items.collect(), next_cursor: page.next_cursor })
 }

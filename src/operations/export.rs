@@ -200,7 +200,7 @@ pub fn verify(statement: &Value, mut export: impl BufRead) -> Result<u64> {
         }
     } else {
         let mut reader = csv::Reader::from_reader(export);
-        if reader.headers().is_ok_and(|names| !names.is_empty() && names != &COLUMNS[..]) {
+        if reader.headers().is_ok_and(|names| !names.is_empty() && *names != COLUMNS[..]) {
             return Err(Error::invalid(format!(
                 "The export's columns must be {}, with commas between them.",
                 COLUMNS.join(", ")

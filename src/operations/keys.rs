@@ -103,6 +103,7 @@ pub async fn revoke(caller: &Caller, id: &str) -> Result<KeyView> {
     let key: ApiKey = caller.record(Permission::Govern, id).await?;
     check_an_owner_remains(caller, &key.account, id).await?;
     caller.database().take::<ApiKey>(id).await?;
+    withdraw_invitations(caller, &key.account, key.role).await?;
     caller.log(&key.account, "key.revoked", id).await;
     Ok(view(key))
 }
@@ -122,6 +123,14 @@ pub(super) async fn check_an_owner_remains(caller: &Caller, account: &Account, l
             Code::Conflict,
             "This is the account's last owner. Add another first, or rotate the key instead.",
         ));
+    }
+    Ok(())
+}
+
+/// An owner who is removed could otherwise come back by a link made earlier.
+pub(super) async fn withdraw_invitations(caller: &Caller, account: &Account, leaving: Role) -> Result<()> {
+    if leaving == Role::Owner {
+        caller.database().delete_all::<crate::database::models::Invitation>(Filter::account(account)).await?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Principal, accounts, keys, off_thread};
+use super::{Caller, Principal, accounts, in_turn, keys};
 use crate::actors::{Hub, Worker};
 use crate::auth::{Permission, Role};
 use crate::clock::{DAY_MS, rfc3339};
@@ -19,6 +19,9 @@ pub const LOGIN_VALID_MS: i64 = 14 * DAY_MS;
 const INVITATION_VALID_MS: i64 = 7 * DAY_MS;
 const PASSWORD_CHARS: std::ops::RangeInclusive<usize> = 10..=200;
 const MEMBERS_MAX: usize = 200;
+
+/// Passwords have a queue of their own, so that large imports never hold up signing in.
+static HASHING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -118,8 +121,10 @@ async fn hashed(password: String) -> Result<String> {
             PASSWORD_CHARS.end()
         )));
     }
-    off_thread(move || Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Error::internal)?.to_string()))
-        .await
+    in_turn(&HASHING, move || {
+        Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Error::internal)?.to_string())
+    })
+    .await
 }
 
 /// A member that is checked and hashed, but belongs to no account yet.
@@ -194,7 +199,7 @@ async fn proven(hub: &Hub, Credentials { email, password }: Credentials) -> Resu
     let id = id_of("mem", &email.trim().to_lowercase());
     hub.limits.sign_in.check(&id.to_string())?;
     let member = hub.books.database.get::<Member>(&id).await?;
-    let checked = off_thread(move || {
+    let checked = in_turn(&HASHING, move || {
         let Some(member) = member else {
             // Takes as long as a real check, so that timing does not tell who is a member.
             return Ok(Argon2::default().hash_password(password.as_bytes()).ok().and(None));
@@ -266,6 +271,7 @@ pub async fn remove(caller: &Caller, id: &str) -> Result<MemberView> {
     keys::check_an_owner_remains(caller, &member.account, id).await?;
     caller.database().take::<Member>(id).await?;
     caller.database().delete_all::<Login>(Filter::tag(id)).await?;
+    keys::withdraw_invitations(caller, &member.account, member.role).await?;
     caller.log(&member.account, "member.removed", &member.email).await;
     Ok(view(member))
 }

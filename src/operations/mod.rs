@@ -24,6 +24,7 @@ pub mod webhooks;
 pub use caller::{Caller, Principal};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
 
@@ -70,7 +71,11 @@ fn nullable<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(reader: D) ->
 
 /// Runs parsing and compiling of large inputs off the thread that serves calls.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static AT_ONCE: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
-    let _turn = AT_ONCE.acquire().await.map_err(Error::internal)?;
+    static AT_ONCE: Semaphore = Semaphore::const_new(2);
+    in_turn(&AT_ONCE, work).await
+}
+
+async fn in_turn<T: Send + 'static>(queue: &Semaphore, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let _turn = queue.acquire().await.map_err(Error::internal)?;
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

@@ -172,9 +172,12 @@ fn check(payout: &Payout, most: Amount, available: &Available) -> Result<()> {
         _ if !debt.is_zero() => {
             short(format!("The account has a debt of {debt}, which blocks payouts until it is made up."))
         }
-        _ if payout.amount > most || payout.amount.is_zero() => short(format!(
-            "{most} can be paid out now; {too_recent} of the earnings are not yet {delay_seconds} seconds old."
-        )),
+        _ if payout.amount > most || payout.amount.is_zero() => short(match payout.source {
+            PayoutSource::Earnings if !too_recent.is_zero() => format!(
+                "{most} can be paid out now; {too_recent} of the earnings are not yet {delay_seconds} seconds old."
+            ),
+            _ => format!("{most} can be paid out now."),
+        }),
         Payout { source: PayoutSource::Earnings, amount, .. } if amount < minimum => {
             Err(Error::invalid(format!("`amount` is below the minimum payout of {minimum}.")))
         }

@@ -9,9 +9,9 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::catalog::schema::shortened;
 use crate::config::Secret;
 use crate::error::{Code, Error, Result};
+use crate::text::shortened;
 use crate::upstream::{Client, Failure, Request};
 use crate::x402::payment;
 

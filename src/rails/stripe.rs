@@ -149,6 +149,7 @@ fn meaning(event: &Value, hub_id: &str) -> Option<CardEvent> {
         "charge.dispute.funds_withdrawn" | "refund.created" => reversed(false),
         "charge.dispute.closed" if status == "won" => reversed(true),
         "charge.dispute.funds_reinstated" | "refund.failed" => reversed(true),
+        "refund.updated" if ["canceled", "failed"].contains(&status) => reversed(true),
         _ => None,
     }
 }

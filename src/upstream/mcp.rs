@@ -63,7 +63,7 @@ impl Answer {
                     .and_then(|body| Some(format!(": {}", body["error"]["message"].as_str()?)));
                 Err(Failure::Unexpected(format!(
                     "it answered HTTP {status}{}",
-                    crate::catalog::schema::shortened(&said.unwrap_or_default(), 300)
+                    crate::text::shortened(&said.unwrap_or_default(), 300)
                 )))
             }
         }

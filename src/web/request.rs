@@ -114,7 +114,7 @@ pub async fn body(request: &HttpRequest, payload: Payload, max_bytes: usize) -> 
 pub fn typed<'de, T: DeserializeOwned>(reader: impl serde::Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(reader).map_err(|fault| {
         let field = fault.path().to_string();
-        let problem = crate::catalog::schema::shortened(
+        let problem = crate::text::shortened(
             &fault.into_inner().to_string().replace("expected a map", "expected an object"),
             500,
         );

@@ -1,7 +1,7 @@
 //! A wallet's `exact` payment, in either version, checked against our own terms.
 
 use alloy_primitives::{Address, B256};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::challenge::{Resource, SETTLE_MARGIN_S, Terms};
 use super::network::chain_id;
@@ -9,6 +9,11 @@ use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ledger::claim::Claim;
 use crate::money::Amount;
+
+const SIGNED_FIELDS: [&str; 6] = ["from", "to", "value", "validAfter", "validBefore", "nonce"];
+const FIELD_MAX_BYTES: usize = 100;
+/// A smart wallet's signature can carry the call that deploys it.
+const SIGNATURE_MAX_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Payment {
@@ -52,7 +57,10 @@ impl Payment {
             ));
         }
         let authorization = &sent["payload"]["authorization"];
-        let text = |name: &str| authorization[name].as_str();
+        let text = |name: &str| authorization[name].as_str().filter(|text| text.len() <= FIELD_MAX_BYTES);
+        let signature = sent["payload"]["signature"].as_str().filter(|text| text.len() <= SIGNATURE_MAX_BYTES);
+        // Only what was signed is kept, since the payment goes into the journal.
+        let signed: Map<_, _> = SIGNED_FIELDS.iter().map(|name| (name.to_string(), text(name).into())).collect();
         // A time too large to hold is as good as never.
         let seconds = |name: &str| Some(text(name)?.parse::<alloy_primitives::U256>().ok()?.saturating_to());
         let parsed = || {
@@ -67,7 +75,7 @@ impl Payment {
                 amount: Amount::from_atomic(text("value")?),
                 valid_after_s: seconds("validAfter")?,
                 valid_before_s: seconds("validBefore")?,
-                payload: json!({ "signature": sent["payload"]["signature"].as_str()?, "authorization": authorization }),
+                payload: json!({ "signature": signature?, "authorization": signed }),
             })
         };
         parsed().ok_or_else(|| refused("it is not a well-formed EIP-3009 authorization"))

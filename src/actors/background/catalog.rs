@@ -12,7 +12,7 @@ const MEASURED_DAYS: i64 = 7;
 pub async fn refresh(hub: &Hub, seen_seq: &mut i64) -> Result<()> {
     let database = &hub.books.database;
     for (service, revision, seq) in database.services_changed_after(*seen_seq).await? {
-        hub.load_listing(&service, &revision).await?;
+        hub.load_listing(&service, &revision, None).await?;
         *seen_seq = seq;
     }
     let tenants = database.all::<Tenant>(Filter::tag(HAS_OWN_FEE)).await?;

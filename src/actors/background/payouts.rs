@@ -8,6 +8,7 @@ use crate::clock::{HOUR_MS, SECOND_MS};
 use crate::database::Filter;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
+use crate::ledger::keys;
 use crate::ledger::payout::{Payout, PayoutState};
 use crate::rails::chain::{Authorization, Fate};
 use crate::rails::facilitator::Settled;
@@ -65,6 +66,9 @@ async fn send(hub: &Hub, payout: &Payout) -> Result<()> {
         Fate::Void => (PayoutState::Failed, "the transfer expired unused".into()),
         // The replica that began it has a head start, so that others do not spend gas on the same transfer.
         Fate::Open if !is_new && age_s < 5 => return Ok(()),
+        Fate::Open if hub.books.store.read(&keys::stops(&payout.account)).await?.iter().any(Option::is_some) => {
+            return Ok(());
+        }
         Fate::Open => {
             let to = payout.destination.parse().map_err(Error::internal)?;
             let signed = wallet.authorize(asset, &Transfer { to, amount: payout.amount, nonce, valid_before_s });

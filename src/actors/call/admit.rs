@@ -16,7 +16,6 @@ use crate::actors::desk::{Desk, ask};
 use crate::actors::session::Open;
 use crate::catalog::Listing;
 use crate::catalog::request::{Outgoing, Target};
-use crate::catalog::schema::shortened;
 use crate::clock::DAY_MS;
 use crate::database::Filter;
 use crate::database::models::Approval;
@@ -25,7 +24,9 @@ use crate::error::{Code, Error, Result};
 use crate::ids::Id;
 use crate::ledger::claim::{self, Claim};
 use crate::ledger::order::{Order, Refusal, Stall};
+use crate::ledger::token::check_live;
 use crate::rails::facilitator::VERIFY_TIMEOUT;
+use crate::text::shortened;
 
 const ATTEMPTS_MAX: usize = 8;
 const OPEN_APPROVALS_MAX: usize = 200;
@@ -38,15 +39,23 @@ pub enum Admission<'a> {
 pub async fn admit<'a>(desk: &'a Desk, call: &'a Call, id: &Id) -> Result<Admission<'a>> {
     call.idempotency_key.as_deref().map_or(Ok(()), claim::check_key)?;
     let request = call.target.hash(&call.service);
+    let fingerprint = call.fingerprint(&desk.hub, request);
     let funding = match &call.payer {
         Payer::Token(claims) => Funding::Token(claims),
         Payer::Visitor { payment, sign_in } => {
             Box::pin(wallet::identify(desk, call, payment.as_ref(), sign_in.as_deref())).await?
         }
     };
-    let claims = funding.claims(request, call.idempotency_key.as_deref());
-    let mut buyer =
-        Applicant { desk, call, id, request, funding, claims: claims.into_iter().map(|claim| (claim, None)).collect() };
+    let claims = funding.claims(fingerprint, call.idempotency_key.as_deref());
+    let mut buyer = Applicant {
+        desk,
+        call,
+        id,
+        request,
+        fingerprint,
+        funding,
+        claims: claims.into_iter().map(|claim| (claim, None)).collect(),
+    };
     match buyer.hold().await {
         // The service, its price or the payment's validity may have changed since a first call that was charged.
         Err(refusal) if !buyer.claims.is_empty() && !is_about_the_caller(&refusal) => {
@@ -77,6 +86,7 @@ struct Applicant<'a, 'b> {
     call: &'a Call,
     id: &'b Id,
     request: Digest,
+    fingerprint: Digest,
     funding: Funding<'a>,
     claims: Vec<(Claim, Option<Bytes>)>,
 }
@@ -99,6 +109,13 @@ impl<'a> Applicant<'a, '_> {
                 return Ok(self.unpaid(&quote, self.funding.refusal().unwrap_or_else(|| quote.payment_required(hub))));
             };
             hub.limits.service.check(&call.service)?;
+            let manifest = quote.listing.manifest();
+            // A forged payment must not use up the provider's limits.
+            if let Funding::Wallet(payment) = &funding
+                && (manifest.rate_per_minute.is_some() || manifest.concurrency.is_some())
+            {
+                Box::pin(wallet::verify_payment(hub, payment, &quote, call)).await?;
+            }
             let order = self.order(&quote, &funding);
             let session = self.desk.session(&order.buyer);
             match ask(&session, Open { order }).await? {
@@ -186,7 +203,7 @@ impl<'a> Applicant<'a, '_> {
             amount: if is_token || is_wallet { quote.ceiling } else { Default::default() },
             timeout_ms: i64::from(manifest.timeout_ms())
                 + if is_wallet { VERIFY_TIMEOUT.as_millis() as i64 } else { 0 },
-            request: self.request,
+            request: self.fingerprint,
             claims: if matches!(funding, Funding::Nobody(_)) { Vec::new() } else { self.claims.clone() },
             stall: Some(Stall {
                 service: self.call.service.clone(),
@@ -215,6 +232,9 @@ impl<'a> Applicant<'a, '_> {
     async fn despite(&self, refusal: Error) -> Result<Answer> {
         let (hub, claim) = (&*self.desk.hub, &self.claims[0].0);
         let Ok(found) = hub.books.store.get(claim.store_key()).await else { return Err(refusal) };
+        if let (Funding::Token(claims), Some(_)) = (&self.funding, &found) {
+            check_live(&hub.books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry, hub.now_ms())?;
+        }
         match repeat::follow(hub, claim, found, crate::catalog::manifest::TIMEOUT_DEFAULT_MS).await? {
             Earlier::Done(entry, reply) => repeat::answer(hub, *entry, reply).await,
             Earlier::Failed(error) => Err(error),

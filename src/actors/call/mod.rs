@@ -40,7 +40,7 @@ async fn serve<'a>(desk: &'a Desk, call: &'a Call, id: &Id) -> Result<Outcome<'a
 
     // From here on, every way out closes the hold or leaves it in a stage that says what happens next.
     if let Err(refusal) = wallet::verify(&sale).await {
-        return Ok((sale.fail(refusal.into()).await, None));
+        return Ok((Box::pin(sale.fail(refusal.into())).await, None));
     }
     let invoked = if sale.quote.outside_max.is_some() {
         Box::pin(outside::pay_and_invoke(&mut sale)).await
@@ -49,7 +49,7 @@ async fn serve<'a>(desk: &'a Desk, call: &'a Call, id: &Id) -> Result<Outcome<'a
     };
 
     let answer = match verdict::of(invoked, &sale.quote) {
-        Verdict::Failure(failed) => Box::pin(sale.fail(failed)).await,
+        Verdict::Failure(failed) => Box::pin(sale.fail(*failed)).await,
         Verdict::Pending(job) => Box::pin(pending::keep_waiting(sale, job)).await?,
         Verdict::Stream(arriving) => return Box::pin(stream::begin(sale, arriving)).await,
         // The result is released only once the capture has committed.

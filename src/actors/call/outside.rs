@@ -34,7 +34,7 @@ pub(super) async fn pay_and_invoke(sale: &mut Sale<'_>) -> Result<Invoked> {
         }
         open.invoke_with(attempt, deadline).await
     };
-    let outcome = payer.pay(|attempt| send(attempt)).await;
+    let outcome = payer.pay(send).await;
     if let Some((hold, cost)) = owed.into_inner() {
         (sale.hold, sale.charge.cost) = (hold, cost);
     }

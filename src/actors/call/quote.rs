@@ -10,10 +10,10 @@ use crate::catalog::listing::Tool;
 use crate::catalog::manifest::ToolSpec;
 use crate::catalog::pricing::Pricing;
 use crate::catalog::request::{Outgoing, Target};
-use crate::catalog::schema::shortened;
 use crate::error::{Code, Error, Result};
 use crate::ids::Account;
 use crate::money::Amount;
+use crate::text::shortened;
 use crate::x402::challenge::{self, Challenge, Resource, Terms};
 use crate::x402::sign_in;
 

@@ -50,12 +50,14 @@ pub async fn rehearse(desk: &Desk, listing: &Arc<Listing>, target: &Target) -> R
     if let Outgoing::Mcp(params) = &visit.outgoing {
         sent.body = json_bytes(params).into();
     }
-    let invoked =
-        ask(&desk.provider(&listing.provider), Invoke { visit: Box::new(visit), buyer: listing.provider.clone() })
-            .await?;
+    let invoked = ask(
+        &desk.provider(&listing.provider),
+        Invoke { visit: Box::new(visit), buyer: listing.provider.clone(), is_test: true },
+    )
+    .await?;
     let outcome = match verdict::of(invoked, &quote) {
         Verdict::Result(reply, usage) => Ok((reply, quote.pricing.price(&usage))),
-        Verdict::Failure(failed) => Err(Box::new(failed)),
+        Verdict::Failure(failed) => Err(failed),
         Verdict::Pending(_) | Verdict::Stream(_) => Err(Error::uncharged(
             Code::CallInProgress,
             "The provider reports a pending job. A buyer would be told to ask again.",

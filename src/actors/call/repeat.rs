@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use super::types::{Answer, Failed, Served};
 use crate::actors::Hub;
@@ -22,6 +23,9 @@ const WAIT_MARGIN: Duration = Duration::from_secs(2);
 /// For a payment on a chain, after which the repeat is told that the outcome is still unknown.
 const AWAIT_CHAIN: Duration = Duration::from_secs(8);
 
+/// Waiting repeats hold no money, so no account's limit bounds them. They may take only this much of a replica.
+static WAITING: Semaphore = Semaphore::const_new(4096);
+
 pub enum Earlier {
     /// The key may be taken, replacing this record.
     Free(Option<Bytes>),
@@ -35,7 +39,7 @@ pub enum Earlier {
 
 pub async fn follow(hub: &Hub, claim: &Claim, mut found: Option<Bytes>, timeout_ms: u32) -> Result<Earlier> {
     let (mut wait, started, mut on_chain_since) = (FIRST_WAIT, Instant::now(), None);
-    let mut awaited = None;
+    let (mut awaited, place) = (None, WAITING.try_acquire());
     loop {
         let Some(record) = found.as_deref().map(decode::<ClaimRecord>).transpose()? else {
             return Ok(Earlier::Free(None));
@@ -65,7 +69,8 @@ pub async fn follow(hub: &Hub, claim: &Claim, mut found: Option<Bytes>, timeout_
                         return Err(unconfirmed(&id));
                     }
                     _ if started.elapsed() > Duration::from_millis(timeout_ms.into()) + WAIT_MARGIN
-                        || hub.calls.is_closed() =>
+                        || hub.calls.is_closed()
+                        || place.is_err() =>
                     {
                         let message = "The first call with this key has not finished. Repeat it shortly; it is never charged twice.";
                         return Err(Error::new(Code::CallInProgress, message)

@@ -66,7 +66,7 @@ impl Funding<'_> {
             Self::Token(_) => Some(self.clone()),
             _ if quote.ceiling.is_zero() => Some(Self::Nobody(None)),
             Self::Wallet(_) if quote.is_exact() => Some(self.clone()),
-            Self::Pass(_) if quote.spec().pass_seconds.is_some() => Some(self.clone()),
+            Self::Pass(_) if quote.is_exact() && quote.spec().pass_seconds.is_some() => Some(self.clone()),
             _ => None,
         }
     }
@@ -172,7 +172,7 @@ impl<'a> Sale<'a> {
         };
         ask(
             &self.desk.provider(&self.quote.listing.provider),
-            Invoke { visit: Box::new(visit), buyer: self.hold.buyer.clone() },
+            Invoke { visit: Box::new(visit), buyer: self.hold.buyer.clone(), is_test: false },
         )
         .await?
     }
@@ -197,7 +197,7 @@ impl<'a> Sale<'a> {
     pub fn entry(&self, price: Amount, reply_hash: Digest) -> Entry {
         let (hub, cost) = (self.hub(), self.charge.cost);
         let markup = cost.basis_points(hub.settings.auto_pay_markup_bps);
-        let price = price.min(self.hold.amount - cost - markup);
+        let price = price.min(self.hold.amount - cost - markup).max(Amount::ZERO);
         let fee = price.basis_points(hub.fee_bps(&self.quote.listing.provider)) + markup;
         let charge = Charge { amount: price + cost + markup, fee, reply_hash, ..self.charge.clone() };
         Entry {
@@ -237,7 +237,7 @@ impl<'a> Sale<'a> {
     /// Releases the hold. If the store is away, it expires instead.
     pub async fn fail(self: Box<Self>, failed: Failed) -> Answer {
         if matches!(self.hold.stage, Stage::Owed { .. }) {
-            return outside::fail_after_paying(self, failed).await;
+            return Box::pin(outside::fail_after_paying(self, failed)).await;
         }
         let _ = self.change(self.hold.release(self.hold.is_open(), &failed.error, self.hub().now_ms())).await;
         match failed.error.code {

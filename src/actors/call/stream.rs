@@ -20,6 +20,8 @@ use crate::money::Amount;
 use crate::upstream::{HttpReply, Reply};
 
 pub const STREAM_MAX_MS: i64 = 10 * MINUTE_MS;
+/// A buyer who reads nothing for this long has left.
+const UNREAD_MAX: Duration = Duration::from_secs(60);
 /// A keyed stream up to this size is kept for repeats.
 const KEPT_MAX_BYTES: usize = 1 << 20;
 /// A longer line is not read for a meter's count.
@@ -30,6 +32,8 @@ pub struct Pump<'a> {
     arriving: Arriving,
     head: HttpReply,
     buyer: mpsc::Sender<Result<Bytes>>,
+    /// Room for an error, so that a stream cut short never looks whole, however slowly the buyer reads.
+    last_word: mpsc::OwnedPermit<Result<Bytes>>,
     delivered: Delivered,
 }
 
@@ -53,10 +57,11 @@ pub(super) async fn begin(mut sale: Box<Sale<'_>>, arriving: Arriving) -> Result
     sale.hold = extended;
     let head =
         HttpReply::new(arriving.start.status, &arriving.start.headers, Bytes::new(), &sale.quote.listing.redactor);
-    let (buyer, body) = mpsc::channel(1);
+    let (buyer, body) = mpsc::channel(2);
+    let last_word = buyer.clone().try_reserve_owned().map_err(Error::internal)?;
     let answer = Answer::Streaming(Box::new(Streaming { head: head.clone(), charge: sale.hold.id.clone(), body }));
     let delivered = Delivered { bytes: 0, hash: Digest::hasher(), copy: (!sale.hold.claims.is_empty()).then(Vec::new) };
-    Ok((answer, Some(Box::new(Pump { sale, arriving, head, buyer, delivered }))))
+    Ok((answer, Some(Box::new(Pump { sale, arriving, head, buyer, last_word, delivered }))))
 }
 
 impl Pump<'_> {
@@ -68,7 +73,7 @@ impl Pump<'_> {
             () = sleep_until(deadline) => End::Cut,
             () = hub.cut_streams.cancelled() => End::Cut,
         };
-        let Self { sale, arriving, head, buyer, delivered } = *self;
+        let Self { sale, arriving, head, last_word, delivered, .. } = *self;
         let length: Option<u64> =
             arriving.start.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse().ok());
         let price = sale.quote.pricing.price(&arriving.usage);
@@ -97,8 +102,8 @@ impl Pump<'_> {
                     .map(|entry| entry.charge().map(|charge| charge.amount).unwrap_or_default())
             }
         };
-        if end == End::Cut {
-            let _ = timeout(Duration::from_secs(5), buyer.send(Err(cut))).await;
+        if end != End::Whole {
+            last_word.send(Err(cut));
         }
         charged
     }
@@ -129,7 +134,7 @@ impl Pump<'_> {
     }
 
     async fn deliver(&mut self, piece: Bytes) -> bool {
-        if !piece.is_empty() && self.buyer.send(Ok(piece.clone())).await.is_err() {
+        if !piece.is_empty() && self.buyer.send_timeout(Ok(piece.clone()), UNREAD_MAX).await.is_err() {
             return false;
         }
         let delivered = &mut self.delivered;

@@ -8,9 +8,9 @@ use super::quote::Quote;
 use super::types::Failed;
 use crate::actors::provider::Invoked;
 use crate::catalog::pricing::Usage;
-use crate::catalog::schema::shortened;
 use crate::digest::json_bytes;
 use crate::error::{Code, Error, Result};
+use crate::text::shortened;
 use crate::upstream::provider::Exchange;
 use crate::upstream::{HttpReply, Reply, Response};
 use crate::x402::foreign;
@@ -22,7 +22,7 @@ pub enum Verdict {
     Result(Reply, Usage),
     Stream(Arriving),
     Pending(Job),
-    Failure(Failed),
+    Failure(Box<Failed>),
 }
 
 pub struct Arriving {
@@ -59,7 +59,7 @@ pub fn of(invoked: Result<Invoked>, quote: &Quote) -> Verdict {
             reply.json().into_iter().for_each(|json| quote.pricing.read_json(json, &mut usage));
             Verdict::Result(reply, usage)
         }
-        Err(failed) => Verdict::Failure(*failed),
+        Err(failed) => Verdict::Failure(failed),
     }
 }
 

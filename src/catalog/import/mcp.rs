@@ -6,8 +6,9 @@ use super::description::entries;
 use super::schema::is_usable_pattern;
 use super::{Imported, Options, Skipped, check_something_to_sell, finish, names, operation, summary};
 use crate::catalog::manifest::{DESCRIPTION_MAX_CHARS, Kind, Manifest, Parameter, Place, ToolSpec};
-use crate::catalog::schema::{InputSchema, shortened};
+use crate::catalog::schema::InputSchema;
 use crate::error::Result;
+use crate::text::shortened;
 
 /// What an MCP server says of itself.
 #[derive(Default)]

@@ -16,10 +16,10 @@ use serde_json::Value;
 
 use self::description::{Description, Operation};
 use super::manifest::{Manifest, TAGS_MAX, TOOLS_MAX, ToolSpec};
-use super::schema::shortened;
 use crate::document;
 use crate::error::{Error, Result};
 use crate::money::Amount;
+use crate::text::shortened;
 
 const DESCRIPTION_CHARS: usize = 600;
 

@@ -9,6 +9,7 @@ use super::body::{self, Field};
 use super::{HttpRequest, wrong};
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::{Parameter, Place, ToolSpec};
+use crate::catalog::media::BodyKind;
 use crate::catalog::route::Part;
 use crate::catalog::style;
 use crate::error::Result;
@@ -24,7 +25,11 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
     let whole_body = spec.body.as_ref().and_then(|body| body.argument.as_ref());
     let default = Parameter::default();
     let (mut in_path, mut query, mut cookies, mut fields) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let mut headers = HeaderMap::new();
+    let (mut headers, mut budget) = (HeaderMap::new(), style::PairBudget::default());
+    let is_json = spec.body.as_ref().is_none_or(|body| BodyKind::of(&body.media_type) == BodyKind::Json);
+    if let Some(body) = whole_body.filter(|_| !is_json).and_then(|argument| arguments.get(argument)) {
+        budget.spend(0, body)?;
+    }
     for (argument, value) in
         arguments.as_object().into_iter().flatten().filter(|(argument, _)| Some(*argument) != whole_body)
     {
@@ -37,6 +42,9 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
             None if has_body && whole_body.is_none() => Place::Body,
             None => Place::Query,
         };
+        if place != Place::Body || !is_json {
+            budget.spend(name.len(), value)?;
+        }
         match place {
             Place::Path => in_path.push((name.as_str(), style::in_path(name, value, how))),
             Place::Query => style::pairs(name, value, how, &mut query),

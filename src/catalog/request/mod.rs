@@ -51,7 +51,7 @@ pub fn content_hash(bytes: &[u8], parsed: Option<&Value>) -> Digest {
 }
 
 impl Target {
-    /// The `requestHash` of a receipt, which also tells a repeat from another request.
+    /// The `requestHash` of a receipt.
     pub fn hash(&self, service: &str) -> Digest {
         let mut hasher = Digest::hasher();
         let mut field = |opening: &str, value: &Value| {
@@ -75,6 +75,27 @@ impl Target {
         hasher.into()
     }
 
+    /// Tells a repeat from another request: the receipt's `hash`, and what that leaves out. Those are headers that
+    /// select the reply, and the last digits of integers too long for RFC 8785.
+    pub fn fingerprint(&self, hash: Digest, listing: Option<&Listing>) -> Digest {
+        let mut extras = Vec::new();
+        match self {
+            Self::Tool { arguments, .. } => long_integers(arguments, &mut extras),
+            Self::Route { headers, body, .. } => {
+                let selects =
+                    |name: &str| name == "range" || listing.is_some_and(|it| it.argument_headers.contains(name));
+                extras.extend(
+                    headers.iter().filter(|(name, _)| selects(name)).map(|(name, value)| format!("{name}:{value}")),
+                );
+                if body.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > 15) {
+                    long_integers(&serde_json::from_slice(body).unwrap_or_default(), &mut extras);
+                }
+            }
+        }
+        extras.sort_unstable();
+        if extras.is_empty() { hash } else { Digest::of_parts(&[&hash.hex(), &extras.join("\n")]) }
+    }
+
     /// Finds the tool, checks the input and builds the request. Returns the tool's place in the listing.
     pub fn prepare(&self, listing: &Listing) -> Result<(usize, Outgoing)> {
         let (tool, outgoing) = match self {
@@ -84,13 +105,24 @@ impl Target {
                     if name.is_empty() {
                         return wrong("`tool` is missing. Name one of the service's tools");
                     }
-                    unknown_tool(listing, &format!("tool `{}`.{hint}", super::schema::shortened(name, 80)))
+                    unknown_tool(listing, &format!("tool `{}`.{hint}", crate::text::shortened(name, 80)))
                 })?;
                 (tool, by_arguments(listing, tool, arguments, meta)?)
             }
             Self::Route { method, path, headers, body } => raw::prepare(listing, method, path, headers, body)?,
         };
         Ok((tool.place, outgoing))
+    }
+}
+
+fn long_integers(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Number(number) if number.as_i128().is_some_and(|whole| whole.abs() > 1 << 53) => {
+            found.push(number.to_string())
+        }
+        Value::Array(items) => items.iter().for_each(|item| long_integers(item, found)),
+        Value::Object(fields) => fields.values().for_each(|field| long_integers(field, found)),
+        _ => {}
     }
 }
 

@@ -7,11 +7,12 @@ use serde_json::{Map, Value};
 
 use super::{HttpRequest, Outgoing, by_arguments, confine, query_pairs, unknown_tool, wrong};
 use crate::catalog::listing::{Listing, Tool};
-use crate::catalog::manifest::{Kind, Place, ToolSpec};
+use crate::catalog::manifest::{Kind, ToolSpec};
 use crate::catalog::media::BodyKind;
 use crate::catalog::route::decode;
-use crate::catalog::schema::{check_arguments, shortened};
+use crate::catalog::schema::check_arguments;
 use crate::error::Result;
+use crate::text::shortened;
 
 /// Beside these, a provider sees only the headers that its tool declares.
 const PASSED_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "range"];
@@ -42,14 +43,19 @@ pub fn prepare<'a>(
     let headers = passed_headers(spec, sent_headers);
     // Other encodings and styles cannot be read back into arguments; there the provider judges, and a refusal is free.
     if spec.parameters.is_empty() && spec.body.is_none() {
-        let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        if body.is_empty() || media_type.is_none_or(|media_type| BodyKind::of(media_type) == BodyKind::Json) {
+        let kind = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(BodyKind::of);
+        // Many servers read JSON whatever its type is said to be.
+        let parsed =
+            if kind.is_none_or(|kind| kind == BodyKind::Json) { Some(json_body(body)?) } else { json_body(body).ok() };
+        let in_form = if parsed.is_none() && kind == Some(BodyKind::Form) {
+            query_pairs(&String::from_utf8_lossy(body))
+        } else {
+            Vec::new()
+        };
+        if parsed.is_some() || !in_form.is_empty() {
             let in_path = tool.template.placeholders().zip(tool.template.capture(&segments).unwrap_or_default());
-            let in_query = pairs
-                .iter()
-                .filter(|pair| !tool.template.fixed_query.contains(pair))
-                .map(|(name, value)| (name.as_str(), value.as_str()));
-            check(listing, tool, in_path.chain(in_query), json_body(body)?)?;
+            let in_query = pairs.iter().filter(|pair| !tool.template.fixed_query.contains(pair)).chain(&in_form);
+            check(listing, tool, in_path, in_query, parsed.flatten())?;
         }
     }
     let request = HttpRequest {
@@ -68,8 +74,7 @@ fn json_body(body: &[u8]) -> Result<Option<Value>> {
 }
 
 fn passed_headers(spec: &ToolSpec, sent: &[(String, String)]) -> HeaderMap {
-    let declared = spec.parameters.iter().filter(|(_, how)| how.place == Place::Header);
-    let allowed = declared.map(|(argument, how)| how.name.as_ref().unwrap_or(argument).as_str()).chain(PASSED_HEADERS);
+    let allowed = spec.argument_headers().chain(PASSED_HEADERS);
     sent.iter()
         .filter(|(name, _)| allowed.clone().any(|allowed| allowed.eq_ignore_ascii_case(name)))
         .filter_map(|(name, value)| Some((name.parse::<HeaderName>().ok()?, value.parse::<HeaderValue>().ok()?)))
@@ -80,7 +85,8 @@ fn passed_headers(spec: &ToolSpec, sent: &[(String, String)]) -> HeaderMap {
 fn check<'a>(
     listing: &Listing,
     tool: &Tool,
-    in_url: impl Iterator<Item = (&'a str, &'a str)>,
+    in_path: impl Iterator<Item = (&'a str, &'a str)>,
+    in_query: impl Iterator<Item = &'a (String, String)>,
     body: Option<Value>,
 ) -> Result<()> {
     let mut arguments = match body {
@@ -88,11 +94,16 @@ fn check<'a>(
         Some(_) => return Ok(()),
         None => Map::new(),
     };
-    for (name, text) in in_url {
+    let in_query = in_query.map(|(name, text)| ((name.as_str(), text.as_str()), true));
+    for ((name, text), is_query) in in_path.map(|pair| (pair, false)).chain(in_query) {
         let (is_list, is_text) = listing.url_shape(tool, name).unwrap_or((false, true));
         let value = if is_text { None } else { serde_json::from_str(text).ok() }.unwrap_or_else(|| Value::from(text));
         match arguments.get_mut(name) {
             Some(Value::Array(items)) if is_list => items.push(value),
+            // The provider might read the one that was not checked.
+            Some(other) if is_query && *other != value && listing.declares(tool, name) => {
+                return Err(wrong(format_args!("The argument `{name}` is given twice. Send it once")));
+            }
             _ => drop(arguments.insert(name.into(), if is_list { vec![value].into() } else { value })),
         }
     }

@@ -8,11 +8,11 @@ use url::Url;
 
 use super::OAuthError;
 use crate::actors::{Hub, Worker};
-use crate::catalog::schema::shortened;
 use crate::clock::DAY_MS;
 use crate::database::models::OAuthClient;
 use crate::error::{Error, Result};
 use crate::ids::Id;
+use crate::text::shortened;
 use crate::upstream::Request;
 
 /// A client that no one has consented to is forgotten after this.

@@ -1,5 +1,7 @@
-//! A provider's own services: publishing, pausing, deleting, secrets, and the operator's review.
+//! A provider's own services: publishing, pausing, deleting and secrets.
 
+mod days;
+mod review;
 mod test_call;
 
 use std::sync::Arc;
@@ -8,18 +10,18 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::days::{ServiceDay, days};
+pub use self::review::{Review, Verdict, review, reviews};
 pub use self::test_call::{TestCall, TestResult, test, test_manifest};
-use super::{Caller, off_thread, short_text};
+use super::{Caller, off_thread};
 use crate::auth::Permission;
 use crate::catalog::revision::{PriceChange, ServiceState, Version};
 use crate::catalog::{Listing, Manifest, Revision, diff};
-use crate::clock::{DAY_MS, SECOND_MS, date, day_number, rfc3339};
+use crate::clock::{SECOND_MS, rfc3339};
 use crate::config::Signup;
 use crate::database::Page;
-use crate::database::reports::{Grouping, Scope};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, ServiceId};
-use crate::money::Amount;
 
 pub const SERVICES_MAX: usize = 2000;
 /// Over all of one account's services.
@@ -69,25 +71,6 @@ pub struct Published {
 pub struct NewSecret {
     /// Replaces the secret, bearer token or password in `auth`.
     pub secret: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Review {
-    pub id: ServiceId,
-    pub version: u32,
-    pub is_new: bool,
-    pub difference: Vec<String>,
-    pub manifest: Manifest,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Verdict {
-    /// The version that was reviewed, so that a later one is not waved through unseen.
-    pub version: u32,
-    /// Told to the provider on rejection.
-    pub reason: Option<String>,
 }
 
 fn view(listing: &Listing) -> ServiceView {
@@ -204,58 +187,6 @@ pub async fn get(caller: &Caller, name: &str) -> Result<ServiceDetail> {
     Ok(detail(caller, &*existing(caller, Permission::Read, name).await?))
 }
 
-/// One day of a service.
-#[derive(Default, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ServiceDay {
-    pub day: String,
-    pub earnings: Amount,
-    pub succeeded: u64,
-    pub failed: u64,
-    pub latency_ms: Option<u64>,
-}
-
-/// The last thirty days, oldest first.
-pub async fn days(caller: &Caller, name: &str) -> Result<Page<ServiceDay>> {
-    let (listing, first_day) =
-        (existing(caller, Permission::Read, name).await?, day_number(caller.hub().now_ms()) - 29);
-    let mut days: Vec<_> = (first_day..first_day + 30)
-        .map(|day| ServiceDay { day: date(day * DAY_MS), ..ServiceDay::default() })
-        .collect();
-    let place = |day: &str| {
-        day.parse::<i64>().ok().and_then(|day| usize::try_from(day - first_day).ok()).filter(|place| *place < 30)
-    };
-    caller.hub().save_counts(&listing).await?;
-    for (place, counts) in caller
-        .database()
-        .counts(first_day, Some(listing.id()))
-        .await?
-        .into_iter()
-        .filter_map(|(day, counts)| Some((place(&day)?, counts)))
-    {
-        (days[place].succeeded, days[place].failed, days[place].latency_ms) =
-            (counts.succeeded, counts.failed, counts.mean_latency_ms());
-    }
-    caller.hub().books.flush().await?;
-    let sold = Scope {
-        provider: Some(listing.provider.to_string()),
-        service: Some(listing.id().to_string()),
-        only_charges: true,
-        from_ms: first_day * DAY_MS,
-        ..Scope::default()
-    };
-    for (place, total) in caller
-        .database()
-        .totals(&sold, Grouping::Day)
-        .await?
-        .into_iter()
-        .filter_map(|total| Some((place(&total.group)?, total)))
-    {
-        days[place].earnings += total.amount - total.fee - total.cost;
-    }
-    Ok(Page::whole(days))
-}
-
 async fn edit(
     caller: &Caller,
     name: &str,
@@ -322,42 +253,4 @@ pub async fn rotate_signing_secret(caller: &Caller, name: &str) -> Result<Servic
         Ok(())
     };
     Ok(detail(caller, &*edit(caller, name, "service.signing_secret_rotated", change).await?))
-}
-
-pub async fn reviews(caller: &Caller) -> Result<Page<Review>> {
-    caller.operator()?;
-    let waiting = caller.hub().catalog.browse(0, super::PAGE_MAX, |listing| listing.revision.proposed.is_some());
-    Ok(Page::whole(waiting).map(|listing| {
-        let (revision, proposed) = (&listing.revision, listing.revision.latest());
-        let difference = if revision.approved { diff::between(&revision.version, proposed) } else { Vec::new() };
-        Review {
-            id: revision.service.clone(),
-            version: proposed.number,
-            is_new: !revision.approved,
-            difference,
-            manifest: proposed.manifest.clone(),
-        }
-    }))
-}
-
-pub async fn review(caller: &Caller, id: &str, verdict: Verdict, approved: bool) -> Result<ServiceView> {
-    caller.operator()?;
-    let (notice_ms, now_ms, reason) =
-        (notice_ms(caller, &id.into()).await?, caller.hub().now_ms(), short_text("reason", verdict.reason)?);
-    let change = move |revision: &mut Revision| {
-        let stale = || {
-            Error::new(
-                Code::Conflict,
-                format!("Version {} is not waiting for review. Look at the queue again.", verdict.version),
-            )
-        };
-        let version = revision.proposed.take_if(|proposed| proposed.number == verdict.version).ok_or_else(stale)?;
-        if approved {
-            revision.adopt(version, notice_ms, now_ms);
-        } else {
-            revision.rejected_because = Some(reason);
-        }
-        Ok(())
-    };
-    Ok(view(&*edit(caller, id, if approved { "service.approved" } else { "service.rejected" }, change).await?))
 }

@@ -13,12 +13,13 @@ use crate::auth::Permission;
 use crate::catalog::credential::{Credential, REDACTED};
 use crate::catalog::request::Target;
 use crate::catalog::revision::Version;
-use crate::catalog::schema::shortened;
 use crate::catalog::{Listing, Manifest, Revision};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
+use crate::ledger::keys;
 use crate::money::Amount;
 use crate::operations::Caller;
+use crate::text::shortened;
 use crate::upstream::Reply;
 
 const SHOWN_MAX_CHARS: usize = 20_000;
@@ -75,6 +76,10 @@ async fn try_version(caller: &Caller, revision: Revision, test: TestCall) -> Res
 
 async fn try_listing(caller: &Caller, listing: Arc<Listing>, test: TestCall) -> Result<TestResult> {
     let (hub, account) = (caller.hub(), &listing.provider);
+    hub.limits.account.check(account)?;
+    if hub.books.store.get(keys::stopped(account)).await?.is_some() {
+        return Err(Error::new(Code::AccountSuspended, "The account is suspended. Ask the operator."));
+    }
     let target = Target::Tool { name: test.tool, arguments: test.arguments.into(), meta: Map::new() };
     let Rehearsal { sent, outcome, latency_ms } = caller.worker.rehearse(listing.clone(), target).await?;
     let text = |bytes: &[u8]| shortened(&String::from_utf8_lossy(bytes), SHOWN_MAX_CHARS);

@@ -96,7 +96,7 @@ impl Redis {
     }
 
     async fn connect(&self) -> StoreResult<Link> {
-        self.address.connect(STATE).await.map_err(unreachable)
+        Box::pin(self.address.connect(STATE)).await.map_err(unreachable)
     }
 
     async fn reader(&self) -> StoreResult<Link> {

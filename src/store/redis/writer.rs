@@ -10,13 +10,15 @@ use super::group::{self, Group};
 use super::link::Link;
 use super::{HOLDS, JOURNAL, Redis, STATE, timed_key, unreachable};
 use crate::ids::Id;
-use crate::ledger::{Batch, Outcome};
+use crate::ledger::{Batch, Op, Outcome};
 use crate::store::{StoreError, StoreResult};
 
 static APPLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("apply.lua")));
 
 /// Keeps a group within the 8,000 values that Lua can unpack at once.
 const GROUP_MAX_OPS: usize = 3000;
+/// Keeps a group of large replies well within the time that Redis has to answer.
+const GROUP_MAX_BYTES: usize = 4 << 20;
 /// How long a group whose reply was lost is resent. The script refuses it after this.
 const RESEND_FOR: Duration = Duration::from_secs(5);
 const RESEND_EVERY: Duration = Duration::from_millis(50);
@@ -54,10 +56,13 @@ impl Sender {
         while let Some(first) = queue.recv().await {
             // Lets the other calls that are ready on this thread join the group.
             tokio::task::yield_now().await;
-            let mut ops = 0;
+            let size = |batch: &Batch| -> usize {
+                batch.ops.iter().map(|op| if let Op::Put(_, value, _) = op { value.len() } else { 0 }).sum()
+            };
+            let (mut ops, mut bytes) = (0, size(&first.0));
             let more = std::iter::from_fn(|| {
-                let waiting = (ops < GROUP_MAX_OPS).then(|| queue.try_recv().ok())??;
-                ops += waiting.0.ops.len();
+                let waiting = (ops < GROUP_MAX_OPS && bytes < GROUP_MAX_BYTES).then(|| queue.try_recv().ok())??;
+                (ops, bytes) = (ops + waiting.0.ops.len(), bytes + size(&waiting.0));
                 Some(waiting)
             });
             let (batches, replies): (Vec<_>, Vec<_>) = std::iter::once(first).chain(more).unzip();

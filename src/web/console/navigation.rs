@@ -5,9 +5,12 @@ use crate::auth::Permission;
 use crate::config::Signup;
 use crate::operations::Principal;
 
+/// With whether it leads to the current page.
+type Link = (&'static str, &'static str, bool);
+
 pub struct Navigation {
-    /// A heading, and links with whether each is the current page's.
-    pub groups: Vec<(&'static str, Vec<(&'static str, &'static str, bool)>)>,
+    /// Each with its heading.
+    pub groups: Vec<(&'static str, Vec<Link>)>,
     /// The account and the person, if someone is signed in.
     pub who: Option<(String, String)>,
 }

@@ -246,7 +246,7 @@ impl Handler {
                 arguments: arguments.unwrap_or_default().into(),
                 meta,
             }),
-            (None, None, Some(path), body) => Ok(route(wanted.method.as_deref(), path, body)),
+            (None, None, Some(path), body) => route(wanted.method.as_deref(), path, body),
             _ => Err(Error::uncharged(
                 Code::InvalidArguments,
                 "Give either `tool` and `arguments`, or `path`, `method` and `body`.",
@@ -256,7 +256,7 @@ impl Handler {
 }
 
 /// A method that takes no body gets the body's fields in its query.
-fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Target {
+fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Result<Target> {
     let method = method.unwrap_or(if body.is_some() { "POST" } else { "GET" }).to_ascii_uppercase();
     if !path.starts_with('/') {
         path.insert(0, '/');
@@ -264,15 +264,18 @@ fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Tar
     if let Some(Value::Object(fields)) =
         body.take_if(|body| body.is_object() && ["GET", "HEAD"].contains(&method.as_str()))
     {
-        let mut pairs = Vec::new();
-        fields.iter().for_each(|(name, value)| style::pairs(name, value, &Default::default(), &mut pairs));
+        let (mut pairs, mut budget) = (Vec::new(), style::PairBudget::default());
+        for (name, value) in &fields {
+            budget.spend(name.len(), value)?;
+            style::pairs(name, value, &Default::default(), &mut pairs);
+        }
         if !pairs.is_empty() {
             path =
                 [path.as_str(), if path.contains('?') { "&" } else { "?" }, &style::query_string(&pairs, "&")].concat();
         }
     }
     let headers = body.iter().map(|_| ("content-type".into(), "application/json".into())).collect();
-    Target::Route { method, path, headers, body: body.map(|body| json_bytes(&body).into()).unwrap_or_default() }
+    Ok(Target::Route { method, path, headers, body: body.map(|body| json_bytes(&body).into()).unwrap_or_default() })
 }
 
 /// Ends when the call does and closes the channel, so every report goes out before the result.

@@ -101,6 +101,9 @@ impl Endpoint {
         if messages.len() > BATCH_MAX {
             return Err(Error::uncharged(Code::TooLarge, format!("A batch takes at most {BATCH_MAX} messages.")));
         }
+        if visitor.claims.is_none() {
+            messages[1..].iter().try_for_each(|_| request::limit_address(request, &self.hub))?;
+        }
         let visitor = Visitor { takes_streams: false, ..visitor };
         let answers = messages.iter().map(async |message| {
             let answer =

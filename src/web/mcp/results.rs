@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 use crate::actors::Hub;
 use crate::actors::call::{Answer, Failed, Served};
 use crate::catalog::media::{BodyKind, essence};
-use crate::catalog::schema::shortened;
 use crate::digest::{json_text, json_value};
 use crate::error::Error;
 use crate::ledger::Entry;
 use crate::money::Amount;
+use crate::text::shortened;
 use crate::upstream::{HttpReply, Reply};
 use crate::x402::meta;
 
