@@ -92,6 +92,16 @@ def test_a_form_that_is_changed_after_going_back_is_a_new_request(embedded_marke
     assert sorted(token_names(embedded_market.buyer)) == ["first", "second"]
 
 
+def test_importing_an_mcp_server_under_a_name_in_use_warns_before_it_replaces(embedded_market):
+    seller = Person.invited_by(embedded_market.seller)
+
+    imported = seller.submit("/publish", "import", name="mock", source=f"{embedded_market.hub.url}/mcp")
+
+    page = seller.get(imported.headers["Location"]).text
+    assert "sell.list_services" in page
+    assert f"{embedded_market.service} exists" in page
+
+
 def test_a_new_secret_is_shown_only_to_the_browser_that_asked(embedded_market, owner):
     outcome = owner.submit("/tokens", "create", limit="1").headers["Location"]
 

@@ -72,6 +72,17 @@ def test_signing_out_or_being_removed_ends_a_login_on_every_replica(market, repl
     assert [copy.is_signed_in for copy in copies] == [False, False]
 
 
+def test_a_new_password_needs_the_old_one_and_signs_other_browsers_out(owner):
+    other, change = Person(owner.hub), {"email": owner.email, "password": "a new long password"}
+    assert owner.submit("/password", "password", current="a wrong guess", **change).status == 403
+    assert sign_in(other, owner.email).status == 303
+
+    owner.submit("/password", "password", current=PASSWORD, **change)
+
+    assert (owner.is_signed_in, other.is_signed_in) == (True, False)
+    assert [sign_in(other, owner.email, password).status for password in (PASSWORD, change["password"])] == [403, 303]
+
+
 def test_guessing_a_password_is_throttled_and_tells_no_one_who_is_a_member(launcher):
     hub = launcher.hub()
     email, guesser = Person.invited_by(hub.admin).email, Person(hub)

@@ -79,8 +79,16 @@ def test_denying_makes_no_token(application, buyer, owner):
     assert list(buyer.items("/v1/tokens")) == before
 
 
-def test_a_finance_member_cannot_give_a_budget(application, buyer):
-    assert Person.invited_by(buyer, "finance").get(application.consent_page()).status == 403
+def test_a_finance_member_or_an_operator_is_asked_to_sign_in_as_someone_else(application, buyer):
+    for person in (Person.invited_by(buyer, "finance"), Person.invited_by(application.hub.admin)):
+        page = person.get(application.consent_page())
+        assert (page.status, "Sign in as someone else" in page.text) == (403, True)
+
+
+def test_a_mistyped_service_is_refused_on_the_consent_page(application, owner):
+    page = owner.submit(application.consent_page(), "allow", services="no_such")
+
+    assert (page.status, 'value="no_such"' in page.text) == (400, True)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +180,7 @@ def test_one_of_several_refreshes_at_once_wins_and_stays_good(redis_hub, redis_r
 def test_a_client_can_give_up_its_token(application, owner):
     tokens = application.connect(owner)
 
+    assert refusal(application.send("/oauth/revoke", token=tokens["access_token"]).wait()) == "unsupported_token_type"
     application.send("/oauth/revoke", token=tokens["refresh_token"]).wait().ok()
 
     assert not is_accepted(application, tokens)

@@ -83,6 +83,7 @@ class Tour:
     def details(self) -> Iterator[Stop]:
         invitation = self.account.post("/v1/invitations", json={}).ok()["url"]
         yield from _stops("entry", self.visitor, "/sign-in /sign-up")
+        yield Stop("entry-password", self.member, "/password")
         yield Stop("entry-join", self.visitor, invitation)
         yield Stop("entry-consent", self.member, Application.register(self.hub, self.text).consent_page())
         yield Stop("one-offer", self.visitor, f"/catalog/{self.service}")
