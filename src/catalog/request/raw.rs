@@ -56,6 +56,9 @@ pub fn prepare<'a>(
             let in_path = tool.template.placeholders().zip(tool.template.capture(&segments).unwrap_or_default());
             let in_query = pairs.iter().filter(|pair| !tool.template.fixed_query.contains(pair)).chain(&in_form);
             check(listing, tool, in_path, in_query, parsed.flatten())?;
+        } else if body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().starts_with(b"{") {
+            // A lenient parser might take it, unchecked.
+            json_body(body)?;
         }
     }
     let request = HttpRequest {
