@@ -39,4 +39,12 @@ jobs:
             ~/.cargo/registry
             target
           key: cargo-${{ runner.os }}-${{ hashFiles('Cargo.lock') }}
+      - name: Fetch the real API descriptions
+        uses: actions/checkout@v4
+        with:
+          repository: ${{ vars.CORPUS_REPOSITORY }}
+          path: .tools/corpus
+          persist-credentials: false
       - run: .ci/run
+        env:
+          STALLAGE_SHARED: ${{ github.workspace }}/.tools/corpus

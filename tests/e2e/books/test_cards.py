@@ -10,7 +10,7 @@ import pytest
 from books.actions import amounts, ask_payout, buy, cli_of, decimals, once, statement
 from books.stripe import SECRET_KEY, WEBHOOK_SECRET, deliver, event, form_of, official_package, reversal, sign
 from harness.accounts import funds
-from harness.paths import E2E, ROOT, SHARED
+from harness.paths import E2E, ROOT, outside_file
 from harness.provider import Reply
 
 COMPLETED = "checkout.session.completed"
@@ -64,7 +64,9 @@ def test_our_fields_are_in_stripes_api_description(card_hub, stripe):
     stripe.paid_session(card_hub.admin.account(), "5")
     request = stripe.server.requests[-1]
 
-    content = official_package("describe", {"file": str(SHARED / "openapi/stripe-2023-09.yaml"), "path": request.path})
+    content = official_package(
+        "describe", {"file": str(outside_file("openapi/stripe-2023-09.yaml")), "path": request.path}
+    )
 
     schema, form = content[request.headers["Content-Type"]]["schema"], form_of(request)
     assert set(schema["required"]) <= form.keys()

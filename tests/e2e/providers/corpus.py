@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,21 +11,24 @@ import yaml
 
 from harness.cli import Cli
 from harness.http import Json
-from harness.paths import ROOT
+from harness.paths import outside_file
 
-FOLDER = Path(os.environ.get("STALLAGE_SHARED", ROOT.parent / "shared")) / "openapi"
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
 # Descriptions that name no server need one; nothing is sent there.
 _OPTIONS = {"oai-tags-3.2.yaml": ["--url", "https://api.example.com"]}
 
 
+def location(file: str) -> Path:
+    return outside_file(f"openapi/{file}")
+
+
 def operation_counts() -> dict[str, int]:
-    with (FOLDER / "index.tsv").open() as index:
+    with location("index.tsv").open() as index:
         return {row["file"]: int(row["operations"]) for row in csv.DictReader(index, delimiter="\t")}
 
 
 def import_arguments(file: str) -> list[str | Path]:
-    return ["import", FOLDER / file, "--name", "api", "--price", "0.0001", *_OPTIONS.get(file, [])]
+    return ["import", location(file), "--name", "api", "--price", "0.0001", *_OPTIONS.get(file, [])]
 
 
 @cache
@@ -86,7 +88,7 @@ class Operation:
 
 
 def operations(file: str) -> Iterator[Operation]:
-    written = (FOLDER / file).read_bytes()
+    written = location(file).read_bytes()
     root = json.loads(written) if file.endswith(".json") else yaml.load(written, yaml.CSafeLoader)
     for path, item in root["paths"].items():
         yield from (Operation(root, path, method) for method in item if method in METHODS)

@@ -108,5 +108,5 @@ def test_o1_o3_o4_every_schema_is_small_self_contained_and_plain(file):
 
 
 def test_o12_a_bound_outside_i64_does_not_stop_the_import():
-    assert b"9223372036854776000" in (corpus.FOLDER / "openai.yaml").read_bytes()
+    assert b"9223372036854776000" in corpus.location("openai.yaml").read_bytes()
     assert len(corpus.imported("openai.yaml")["tools"]) == 288

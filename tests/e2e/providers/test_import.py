@@ -11,7 +11,7 @@ from providers import corpus
 from providers.descriptions import description
 from providers.shop import SECRET
 
-PETSTORE = corpus.import_arguments("swagger-petstore-3.0.yaml")
+PETSTORE = "swagger-petstore-3.0.yaml"
 FROM_STDIN = ("import", "-", "--name", "api", "--price", "0.01", "--url", "https://api.example.com")
 PING = {"/ping": {"get": {"operationId": "ping"}}}
 
@@ -29,15 +29,15 @@ def names(manifest):
     ],
 )
 def test_operations_are_chosen_by_tag_path_or_name(choice, kept):
-    assert names(Cli().json(*PETSTORE, *choice)) == kept
+    assert names(Cli().json(*corpus.import_arguments(PETSTORE), *choice)) == kept
 
 
 def test_a_filter_that_matches_nothing_says_so():
-    assert "No operation has that tag" in Cli().failure(*PETSTORE, "--tag", "nope")
+    assert "No operation has that tag" in Cli().failure(*corpus.import_arguments(PETSTORE), "--tag", "nope")
 
 
 def test_rest_and_the_cli_make_the_same_manifest(shop):
-    imported = shop.try_import(document=(corpus.FOLDER / "swagger-petstore-3.0.yaml").read_text()).ok()
+    imported = shop.try_import(document=corpus.location("swagger-petstore-3.0.yaml").read_text()).ok()
     assert imported["manifest"] == corpus.imported("swagger-petstore-3.0.yaml")
 
 
