@@ -94,14 +94,14 @@ def _micros(text: str) -> int:
 def _check_books(evidence: Evidence, verdict: Verdict) -> dict[str, int]:
     """Returns the time of each charge."""
     booked: dict[str, int] = {}
-    deposited, paid_out, charged, earned, spent = (Counter[str]() for _ in range(5))
+    deposited, set_aside, paid_out, charged, earned, spent = (Counter[str]() for _ in range(6))
     for place, (seq, entry) in enumerate(evidence.journal, 1):
         verdict.require(seq == place, "the journal has a gap", seq)
         [(kind, event)] = entry["event"].items()
         if kind == "deposit":
             deposited[event["account"]] += _micros(event["amount"])
         elif kind == "payout":
-            paid_out[event["account"]] += _micros(event["amount"])
+            {"requested": set_aside, "paid": paid_out}[event["state"]][event["account"]] += _micros(event["amount"])
         elif kind == "charge":
             amount, fee = _micros(event["amount"]), _micros(event.get("fee", "0.0"))
             verdict.require((amount, fee) == (evidence.price, evidence.fee), "a wrong price or fee", entry)
@@ -113,7 +113,7 @@ def _check_books(evidence: Evidence, verdict: Verdict) -> dict[str, int]:
                 spent[token] += amount
 
     verdict.require(deposited == evidence.deposited, "a deposit was lost or repeated", deposited)
-    verdict.require(paid_out == evidence.paid_out, "a payout was lost or repeated", paid_out)
+    verdict.require(set_aside == paid_out == evidence.paid_out, "a payout was lost or repeated", paid_out)
     for name, shown in evidence.shown_funds.items():
         balance = deposited[name] - paid_out[name] - charged[name]
         verdict.require(balance >= 0, "overspend", name)

@@ -54,7 +54,8 @@ class Tenants:
         # The errand before is sent again: with a fault in between, it must still count once.
         for keys in [key, {"Idempotency-Key": f"errand-{max(number - 1, 0)}"}]:
             self._post(self._admin, f"/v1/accounts/{name}/credits", {"amount": DEPOSIT}, keys)
-            self._post(self._saver, "/v1/payouts", {"amount": PAYOUT, "source": "balance"}, keys)
+            payout = self._post(self._saver, "/v1/payouts", {"amount": PAYOUT, "source": "balance"}, keys)
+            self._post(self._admin, f"/v1/payouts/{payout['id']}/paid", {"reference": "by hand"}, {})
         self.deposited[name] += micros(DEPOSIT)
         self.paid_out[name] += micros(PAYOUT)
 
@@ -64,8 +65,8 @@ class Tenants:
             if b"token_revoked" not in answer.body:
                 self.revived.append(token.id)
 
-    def _post(self, client: Client, path: str, body: Json, headers: dict[str, str]) -> None:
-        self._insist(client, lambda replica: replica.post(path, json=body, headers=headers)).ok()
+    def _post(self, client: Client, path: str, body: Json, headers: dict[str, str]) -> Json:
+        return self._insist(client, lambda replica: replica.post(path, json=body, headers=headers)).ok()
 
     def _insist(self, client: Client, send: Callable[[Client], Response]) -> Response:
         def final_answer() -> Response | None:
