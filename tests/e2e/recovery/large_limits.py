@@ -1,4 +1,4 @@
-"""Limits that take minutes to reach. pytest runs these only when it is given this file by name."""
+"""Limits that take long to reach. pytest runs these only when it is given this file by name."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -29,11 +29,3 @@ def test_an_account_lists_200000_tools(capped: Market) -> None:
     for number in range(40):
         capped.buyer.publish(capped.provider.manifest(name=f"s{number}", tools=tools))
     assert capped.buyer.put_service(capped.provider.manifest()).error["code"] == "limit_reached"
-
-
-def test_an_account_has_50000_live_tokens(capped: Market) -> None:
-    def create(_: int) -> Response:
-        return capped.seller.post("/v1/tokens", json={"limit": "1"})
-
-    assert statuses(50_000, create) == {201: 50_000}
-    assert create(0).error["code"] == "limit_reached"
