@@ -60,7 +60,7 @@ impl Database {
         sqlx::any::install_default_drivers();
         let setup = match dialect {
             Dialect::Sqlite => {
-                "PRAGMA busy_timeout = 10000; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000"
+                "PRAGMA busy_timeout = 10000; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 8000"
             }
             Dialect::Postgres => "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '30s'",
         };

@@ -39,9 +39,10 @@ const BATCH_MAX: usize = 32;
 type Answer = http::Response<BoxBody<Bytes, Infallible>>;
 
 pub fn routes(config: &mut ServiceConfig) {
-    config.service(
-        resource(["/mcp", "/mcp/", LOGIN_PATH, "/mcp/login/", "/mcp/services/{id}", "/mcp/services/{id}/"]).to(handle),
-    );
+    // One resource with several paths would match each request against a regular expression.
+    for path in ["/mcp", "/mcp/", LOGIN_PATH, "/mcp/login/", "/mcp/services/{id}", "/mcp/services/{id}/"] {
+        config.service(resource(path).to(handle));
+    }
 }
 
 pub struct Endpoint {
