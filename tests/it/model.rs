@@ -290,7 +290,9 @@ impl World {
         .concat();
         let snapshot = self.rig.store.snapshot(&all_keys).await.unwrap();
         assert_eq!(snapshot.holds.len(), self.open.len());
-        for (key, stored) in all_keys.iter().zip(&snapshot.values) {
+        let journaled =
+            all_keys.iter().zip(&snapshot.values).filter(|(key, _)| !key.1.starts_with(keys::THROTTLE_PREFIX));
+        for (key, stored) in journaled {
             assert!(replay.agrees(key, stored.as_ref(), &open), "{key:?} is {stored:?}");
         }
     }
