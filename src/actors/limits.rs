@@ -13,6 +13,7 @@ use crate::ids::{Account, ServiceId};
 
 const SERVICE_RATE_FACTOR: NonZeroU32 = NonZeroU32::new(50).unwrap();
 const MANAGEMENT_RATE_MIN: NonZeroU32 = NonZeroU32::new(1000).unwrap();
+const PROMPT_REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(200).unwrap();
 const SIGN_INS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(10).unwrap();
 const ENTRIES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
@@ -42,6 +43,8 @@ impl<K: Hash + Eq + Clone> Limit<K> {
 
 pub struct Limits {
     pub account: Limit<Account>,
+    /// An account's calls that the router refused. Past this, refusals are slowed.
+    pub refusals: Limit<Account>,
     /// An account's tokens' requests that are not calls.
     pub browsing: Limit<Account>,
     /// An account's keys' requests, counted apart so that a runaway agent cannot keep out its own stop.
@@ -65,6 +68,7 @@ impl Limits {
         let per_second = |rate: NonZeroU32| Quota::per_second(rate.min(NonZeroU32::new(1_000_000_000).unwrap_or(rate)));
         Self {
             account: Limit::new(per_second(per_account), format!("The account may make {per_account} calls a second.")),
+            refusals: Limit::new(per_second(PROMPT_REFUSALS_PER_SECOND), String::new()),
             browsing: Limit::new(
                 per_second(per_manager),
                 format!("The account's tokens may make {per_manager} such requests a second."),
@@ -91,6 +95,7 @@ impl Limits {
 
     pub fn forget_idle(&self) {
         self.account.forget_idle();
+        self.refusals.forget_idle();
         self.browsing.forget_idle();
         self.management.forget_idle();
         self.service.forget_idle();

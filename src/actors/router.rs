@@ -22,6 +22,9 @@ use crate::upstream::Client;
 pub const CALLS_IN_FLIGHT_MAX: usize = 16_384;
 const STOP_IDLE_ACTORS_EVERY: Duration = Duration::from_secs(30);
 
+/// A client that retries each refusal at once would otherwise take the processor from other accounts.
+const FLOOD_PAUSE: Duration = Duration::from_millis(100);
+
 struct Router(Rc<Desk>);
 
 impl Actor for Router {
@@ -49,7 +52,14 @@ impl Handler<Route> for Router {
             Ok(()) => drop(hub.calls.spawn_local(call::run(self.0.clone(), call, answer))),
             Err(refusal) => {
                 hub.metrics.calls.with_label_values(&[refusal.code.name()]).inc();
-                let _ = answer.send(refusal.into());
+                let is_flood =
+                    matches!(&call.payer, Payer::Token(claims) if hub.limits.refusals.check(&claims.sub).is_err());
+                actix::spawn(async move {
+                    if is_flood {
+                        tokio::time::sleep(FLOOD_PAUSE).await;
+                    }
+                    let _ = answer.send(refusal.into());
+                });
             }
         }
     }
