@@ -138,10 +138,12 @@ impl Redis {
         if with_holds {
             commands.hvals(HOLDS);
         }
+        // Taken first: while the reply is on its way, the archive may move past what the reply shows.
+        let archived_seq = self.trust.borrow().archived_seq;
         let (mut replies, link): (Vec<redis::Value>, _) = self.query(&commands).await?;
         let holds: Vec<Vec<u8>> = if with_holds { replies.pop().map_or(Ok(Vec::new()), parse)? } else { Vec::new() };
         let (epoch, seq): (Option<i64>, Option<i64>) = parse(replies.remove(0))?;
-        let (trusted_epoch, archived_seq) = self.trusted_position(&link).await?;
+        let (trusted_epoch, _) = self.trusted_position(&link).await?;
         let seq = seq.filter(|seq| epoch == Some(trusted_epoch) && *seq >= archived_seq).ok_or_else(|| self.doubt())?;
         let values = replies.into_iter().map(|reply| Ok(parse::<Option<Vec<u8>>>(reply)?.map(Bytes::from)));
         Ok(Snapshot {
