@@ -12,9 +12,10 @@ use url::Url;
 
 use super::call::WalletPolicy;
 use super::client::HubClient;
-use super::run::SettingFlags;
-use super::seller::Seller;
-use super::{output, variable};
+use super::flags::SettingFlags;
+use super::input::variable;
+use super::mcp_client::McpClient;
+use super::output;
 use crate::catalog::style::scalar;
 use crate::demo::Demo;
 use crate::error::{Error, Result};
@@ -40,10 +41,12 @@ pub struct BridgeArguments {
 }
 
 struct Bridge {
-    seller: Seller,
+    client: McpClient,
     instructions: Option<String>,
 }
 
+/// Turns the server's answer into the one for the host. The protocol's own `_meta` keys are dropped, and the error code
+/// -32042, which some servers use to ask for payment, becomes an internal error.
 fn relayed<T: serde::de::DeserializeOwned>(answer: ToolAnswer) -> Result<T, ErrorData> {
     let mut result = answer.map_err(|mut error| {
         let code = error["code"]
@@ -62,8 +65,8 @@ fn relayed<T: serde::de::DeserializeOwned>(answer: ToolAnswer) -> Result<T, Erro
 impl ServerHandler for Bridge {
     fn get_info(&self) -> ServerConfig {
         let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
-        (info.server_info, info.instructions) =
-            (Implementation::new("stallage-bridge", env!("CARGO_PKG_VERSION")), self.instructions.clone());
+        info.server_info = Implementation::new("stallage-bridge", env!("CARGO_PKG_VERSION"));
+        info.instructions = self.instructions.clone();
         info
     }
 
@@ -73,11 +76,13 @@ impl ServerHandler for Bridge {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let params = page.and_then(|page| page.cursor).map_or_else(|| json!({}), |cursor| json!({ "cursor": cursor }));
-        let answer = self.seller.list_tools(params).await;
+        let answer = self.client.list_tools(params).await;
         let mut listed: ListToolsResult =
             relayed(answer.map_err(|error| ErrorData::internal_error(error.message, None))?)?;
-        // A strict host would check a refusal against it, and hide the refusal.
-        listed.tools.iter_mut().for_each(|tool| tool.output_schema = None);
+        // A strict host would check a refusal against the tool's output schema too, and then hide the refusal.
+        for tool in &mut listed.tools {
+            tool.output_schema = None;
+        }
         Ok(listed)
     }
 
@@ -86,13 +91,15 @@ impl ServerHandler for Bridge {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        // The SDK wraps the map of `_meta` in two newtypes.
         let mut meta = context.meta.0.0.clone();
         meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
         let params = json!({ "name": call.name, "arguments": call.arguments.unwrap_or_default(), "_meta": meta });
         let (reports, waiting) = tokio::sync::mpsc::channel(16);
-        let paid = async move { self.seller.call(params, &move |report| drop(reports.try_send(report))).await };
+        let paid = async move { self.client.call(params, &move |report| drop(reports.try_send(report))).await };
         let token = json_value(&context.meta.get_progress_token());
-        Ok(match tokio::join!(paid, forward_progress(&context.peer, token, waiting)).0 {
+        let (outcome, ()) = tokio::join!(paid, forward_progress(&context.peer, token, waiting));
+        Ok(match outcome {
             Ok(answer) => relayed(answer)?,
             Err(error) => CallToolResult::structured_error(error.body()),
         }
@@ -100,7 +107,8 @@ impl ServerHandler for Bridge {
     }
 }
 
-/// Ends when the call does and closes the channel, so every report goes out before the result.
+/// Passes progress reports on to the host. It returns only after the call has ended and closed the channel, so every
+/// report goes out before the result.
 async fn forward_progress(
     peer: &rmcp::Peer<RoleServer>,
     token: Value,
@@ -121,26 +129,27 @@ pub async fn run(arguments: BridgeArguments) -> Result<()> {
             .into_iter()
             .any(|name| variable(name).is_some());
     let mut demo = None;
-    let seller = if is_configured {
+    let client = if is_configured {
         let hub = HubClient::new()?;
         let url = arguments.url.unwrap_or_else(|| hub.at("/mcp"));
         let token = variable("STALLAGE_PAY_TOKEN").filter(|_| url.origin() == hub.url.origin());
         let payer =
             if token.is_some() { None } else { arguments.policy.payer(&url, arguments.max_price, arguments.budget)? };
-        Seller::new(url, token, payer)
+        McpClient::new(url, token, payer)
     } else {
         let mut settings = SettingFlags::default().load([("listen", Some("127.0.0.1:0".into()))])?;
-        (settings.data_dir, settings.public_url) = (None, None);
+        settings.data_dir = None;
+        settings.public_url = None;
         let welcome = &demo.insert(Demo::start(settings, false).await?).welcome;
         output::note(&format!(
             "No hub is set, so this is the demo, with sandbox money. Its console: {}",
             welcome.console_url
         ));
-        Seller::new(welcome.mcp_url.parse().map_err(Error::internal)?, Some(welcome.token.clone()), None)
+        McpClient::new(welcome.mcp_url.parse().map_err(Error::internal)?, Some(welcome.token.clone()), None)
     };
-    let instructions = seller.session().await?.about.1.as_str().map(str::to_owned);
+    let instructions = client.session().await?.about.instructions.as_str().map(str::to_owned);
     // Failing to start means that the host closed stdin before it said anything.
-    if let Ok(serving) = (Bridge { seller, instructions }).serve(rmcp::transport::stdio()).await {
+    if let Ok(serving) = (Bridge { client, instructions }).serve(rmcp::transport::stdio()).await {
         serving.waiting().await.map_err(Error::internal)?;
     }
     if let Some(demo) = demo {

@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::client::{HubClient, TIMEOUT, error_in};
+use super::input::{json_arguments, variable};
+use super::mcp_client::{McpClient, payment_error};
 use super::output::{self, Output};
-use super::seller::{Seller, unpaid};
-use super::variable;
 use crate::catalog::style::scalar;
 use crate::config::Secret;
-use crate::document;
 use crate::error::{Code, Error, Result};
 use crate::ids::random_secret;
 use crate::money::Amount;
@@ -73,7 +72,8 @@ fn address(text: &str) -> Result<Address, &'static str> {
 }
 
 impl WalletPolicy {
-    /// Nothing without a wallet key. It signs in only to `url`, which the user chose.
+    /// The payer for the wallet in `STALLAGE_WALLET_KEY`, or `None` if that is not set. It signs in only to `url`,
+    /// which the user chose.
     pub fn payer(self, url: &Url, max_amount: Option<Amount>, budget: Option<Amount>) -> Result<Option<Payer>> {
         let Some(key) = variable("STALLAGE_WALLET_KEY") else { return Ok(None) };
         Ok(Some(Payer {
@@ -86,21 +86,9 @@ impl WalletPolicy {
     }
 }
 
-pub fn json_arguments(text: Option<String>) -> Result<Value> {
-    let bytes = match text {
-        Some(dash) if dash == "-" => super::read_input(dash.as_ref())?,
-        text => text.unwrap_or_else(|| "{}".into()).into_bytes(),
-    };
-    let arguments: Value = serde_json::from_str(document::text(&bytes)?)
-        .map_err(|cause| Error::invalid(format!("The arguments are not JSON: {cause}.")))?;
-    arguments
-        .is_object()
-        .then_some(arguments)
-        .ok_or_else(|| Error::invalid("The arguments must be a JSON object, such as '{\"city\":\"Oslo\"}'."))
-}
-
 pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
-    let (url, token) = (HubClient::new()?.at("/mcp"), variable("STALLAGE_PAY_TOKEN"));
+    let url = HubClient::new()?.at("/mcp");
+    let token = variable("STALLAGE_PAY_TOKEN");
     let payer = if token.is_some() { None } else { arguments.policy.payer(&url, arguments.max_price, None)? };
     let mut wanted = json!({
         "serviceId": arguments.service,
@@ -110,9 +98,10 @@ pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
         "idempotencyKey": arguments.idempotency_key.clone().unwrap_or_else(|| random_secret("cli")),
     });
     let advice = if payer.is_none() { " Set STALLAGE_PAY_TOKEN or STALLAGE_WALLET_KEY." } else { "" };
-    let seller = Seller::new(url, token, payer);
+    let client = McpClient::new(url, token, payer);
     loop {
-        // Running the same command again would make another key, and so could pay twice.
+        // If the outcome is unknown and we made up the idempotency key, the error must name that key. Running the same
+        // command again would make up another, and so could pay twice.
         let naming_key = |error: Error| match (error.code, &arguments.idempotency_key) {
             (Code::OutcomeUnknown, None) => {
                 let key = scalar(&wanted["idempotencyKey"]);
@@ -123,19 +112,21 @@ pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
             _ => error,
         };
         let answer =
-            seller.call(json!({ "name": "call_service", "arguments": wanted }), &drop).await.map_err(naming_key)?;
+            client.call(json!({ "name": "call_service", "arguments": wanted }), &drop).await.map_err(naming_key)?;
         let mut result = answer.map_err(|error| Error::new(Code::Unavailable, scalar(&error["message"])))?;
         let mut bought = result["structuredContent"].take();
         if result["isError"] == true {
             let challenge = || Error::new(Code::PaymentRequired, format!("{}{advice}", scalar(&bought["error"])));
-            let error = error_in(&bought).map_or_else(challenge, naming_key);
+            let mut error = error_in(&bought).map_or_else(challenge, naming_key);
             if let Some(response) = bought.get("response").filter(|_| !output.json) {
                 output::note(&output::pretty(response));
             }
-            return Err(["response", "x402Challenge"]
-                .into_iter()
-                .filter(|name| bought.get(name).is_some())
-                .fold(error, |error, name| error.with(name, &bought[name])));
+            for name in ["response", "x402Challenge"] {
+                if let Some(detail) = bought.get(name) {
+                    error = error.with(name, detail);
+                }
+            }
+            return Err(error);
         }
         if let Some(wait_ms) = bought["retryAfterMs"].as_u64().filter(|_| bought["status"] == "PAYMENT_PENDING") {
             output::note(&format!("The provider is working on it; asking again in {wait_ms} ms."));
@@ -144,8 +135,8 @@ pub async fn run(arguments: CallArguments, output: Output) -> Result<()> {
             continue;
         }
         bought["settlement"] = result["_meta"][meta::SETTLEMENT].take();
-        if let Some([_, files @ ..]) =
-            result["content"].as_array().map(Vec::as_slice).filter(|content| content.len() > 1)
+        if let Some([_, files @ ..]) = result["content"].as_array().map(Vec::as_slice)
+            && !files.is_empty()
         {
             bought["content"] = files.into();
         }
@@ -171,7 +162,7 @@ pub async fn top_up(arguments: TopUpArguments, output: Output) -> Result<()> {
         let request = Request { method: http::Method::POST, headers, ..Request::get(url.clone()) };
         hub.client.fetch(request, 1 << 20, TIMEOUT).await.map_err(|cause| hub.unreachable(cause))
     };
-    let answer = payer.call_http(headers, send).await.map_err(unpaid)?.answer;
+    let answer = payer.call_http(headers, send).await.map_err(payment_error)?.answer;
     let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
     if !answer.status.is_success() {
         return Err(error_in(&body).unwrap_or_else(|| Error::new(Code::PaymentInvalid, scalar(&body["error"]))));

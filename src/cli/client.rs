@@ -1,4 +1,4 @@
-//! The CLI's way to a hub's REST API.
+//! The CLI's client for a hub's REST API.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
+use super::flags::SettingFlags;
+use super::input::variable;
 use super::output::{self, Output};
-use super::run::SettingFlags;
-use super::variable;
+use super::progress;
 use crate::actors::hub::ADMIN_KEY_FILE;
 use crate::catalog::style::scalar;
 use crate::error::{Code, Error, Result};
@@ -28,6 +29,7 @@ enum Prefer {
     Token,
 }
 
+/// One REST request, and how to print its answer.
 pub struct Ask {
     method: &'static str,
     path: String,
@@ -39,7 +41,7 @@ pub struct Ask {
 }
 
 impl Ask {
-    /// `line` is a method and a path, with `{}` for the id.
+    /// `line` is a method and a path, such as `GET /v1/services`.
     pub fn new(line: &'static str) -> Self {
         let (method, path) = line.split_once(' ').unwrap_or_default();
         Self {
@@ -53,15 +55,18 @@ impl Ask {
         }
     }
 
+    /// Like [`Self::new`], with `id` escaped and put in place of the `{}` in the path.
     pub fn of(line: &'static str, id: &str) -> Self {
         let ask = Self::new(line);
         Self { path: ask.path.replace("{}", &percent_encoded(id).to_string()), ..ask }
     }
 
-    /// Sends the fields that were given.
+    /// Sends `flags` as the request's input, without the null fields, which are the flags that the user left out.
     pub fn with(self, flags: impl Serialize) -> Self {
         let mut input = json_value(&flags);
-        input.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = input.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         self.with_exactly(input)
     }
 
@@ -85,13 +90,14 @@ impl Ask {
         Self { columns, ..self }
     }
 
-    /// Prints nothing but this field, for `$(...)`.
+    /// If `is_quiet`, prints nothing but this field, so that a shell can capture it with `$(...)`.
     pub fn only(self, field: &'static str, is_quiet: bool) -> Self {
         Self { only: is_quiet.then_some(field), ..self }
     }
 
     pub async fn run(self, output: Output) -> Result<()> {
-        output.field_or_all(&HubClient::new()?.ask(&self).await?, self.only, self.columns);
+        let answer = HubClient::new()?.ask(&self).await?;
+        output.field_or_all(&answer, self.only, self.columns);
         Ok(())
     }
 }
@@ -116,10 +122,13 @@ impl HubClient {
         url
     }
 
-    /// The generated key is read only for a hub on this machine, so that it is never sent to another.
+    /// The operator's key: from the environment or else, for a hub on this machine only, from its settings or its data
+    /// folder. A key found on this machine is never sent to a hub on another.
     fn admin_key(&self) -> Option<String> {
         variable("STALLAGE_ADMIN_KEY").or_else(|| {
-            matches!(self.url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")).then_some(())?;
+            if !matches!(self.url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+                return None;
+            }
             let settings = SettingFlags::of_environment().load([]).ok()?;
             let generated = || {
                 let path = settings.data_folder().join(ADMIN_KEY_FILE);
@@ -134,7 +143,8 @@ impl HubClient {
     }
 
     fn credential(&self, prefer: Prefer) -> Option<String> {
-        let (account, token) = (|| variable("STALLAGE_API_KEY"), || variable("STALLAGE_PAY_TOKEN"));
+        let account = || variable("STALLAGE_API_KEY");
+        let token = || variable("STALLAGE_PAY_TOKEN");
         match prefer {
             Prefer::Account => account().or_else(token).or_else(|| self.admin_key()),
             Prefer::Token => token().or_else(account),
@@ -152,7 +162,7 @@ impl HubClient {
         )
     }
 
-    /// A successful response whose body is still to be read.
+    /// Sends the request, and returns a successful response with its body unread, so that the caller can stream it.
     pub async fn open(&self, ask: &Ask) -> Result<Response> {
         let mut request = Request::post(self.at(&ask.path), "application/json", Vec::new());
         request.method = ask.method.parse().map_err(Error::internal)?;
@@ -175,7 +185,8 @@ impl HubClient {
         if response.status().is_success() {
             return Ok(response);
         }
-        let (status, body) = (response.status(), response.json().await.unwrap_or_default());
+        let status = response.status();
+        let body = response.json().await.unwrap_or_default();
         let mut error = error_in(&body).unwrap_or_else(|| self.unreachable(format_args!("HTTP {status}")));
         if bearer.is_none() && error.code == Code::Unauthorized {
             error.message = "Set STALLAGE_API_KEY to an account's key, or STALLAGE_ADMIN_KEY to the operator's.".into();
@@ -185,7 +196,7 @@ impl HubClient {
 
     pub async fn ask(&self, ask: &Ask) -> Result<Value> {
         let answer = async { self.open(ask).await?.json().await.map_err(|cause| self.unreachable(cause)) };
-        super::progress::waiting("Waiting for the hub", answer).await
+        progress::waiting("Waiting for the hub", answer).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// Each is shown with every command that it starts with.
+/// One example on each line. `token list` is a candidate for the help of both `token` and `token list`.
 pub const EXAMPLES: &str = r#"demo
 demo --listen 127.0.0.1:9000 --live
 serve --config config/embedded.toml
@@ -101,7 +101,8 @@ fn meaning(command: &str, argument: &str) -> &'static str {
     }
 }
 
-/// `path` is the command's words after `stallage`.
+/// Adds examples and the meanings of arguments to a command and its subcommands. `path` is the command's words after
+/// `stallage`, such as `token list`.
 pub fn completed(command: Command, path: &str) -> Command {
     let is_its =
         |example: &&str| example.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));

@@ -2,9 +2,10 @@
 
 use clap::Args;
 
+use super::input::{read_input, variable};
 use super::manage::name_and_value;
 use super::output::{self, Output};
-use super::variable;
+use super::progress;
 use crate::catalog::Manifest;
 use crate::catalog::credential::Auth;
 use crate::catalog::import::{Imported, Options};
@@ -65,23 +66,24 @@ impl Choices {
                 let auth = bearer(bearer_from.as_deref().and_then(variable));
                 import::from_url(&Client::danger_unguarded(), source, kind, auth.as_ref(), options).await
             } else {
-                import::from_bytes(super::read_input(source.as_ref())?.into(), None, options).await
+                import::from_bytes(read_input(source.as_ref())?.into(), None, options).await
             }
         };
-        let Imported { mut manifest, skipped, notes } = super::progress::waiting("Importing", importing).await?;
+        let Imported { mut manifest, skipped, notes } = progress::waiting("Importing", importing).await?;
         manifest.auth = bearer(bearer_from.map(|name| format!("${{{name}}}"))).or(manifest.auth);
-        skipped.iter().for_each(|skipped| output::note(&format!("skipped {}: {}", skipped.operation, skipped.reason)));
-        notes.iter().for_each(|note| output::note(&format!("note: {note}")));
+        for skipped in &skipped {
+            output::note(&format!("skipped {}: {}", skipped.operation, skipped.reason));
+        }
+        for note in &notes {
+            output::note(&format!("note: {note}"));
+        }
         Ok(manifest)
     }
 }
 
 pub async fn run(arguments: ImportArguments, output: Output) -> Result<()> {
     let manifest = arguments.choices.import(&arguments.source, arguments.name, arguments.price).await?;
-    output::print(&if output.json {
-        format!("{:#}", json_value(&manifest))
-    } else {
-        crate::document::yaml(&manifest)?
-    });
+    let text = if output.json { format!("{:#}", json_value(&manifest)) } else { crate::document::yaml(&manifest)? };
+    output::print(&text);
     Ok(())
 }

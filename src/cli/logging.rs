@@ -7,13 +7,14 @@ use parking_lot::Mutex;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::input::variable;
 use crate::config::{LogFormat, Settings};
 use crate::error::{Error, Result};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// If nothing reads the log, lines past this are dropped rather than stall the hub.
 const WAITING_MAX_BYTES: usize = 16 << 20;
-/// These tell of every request or thread at `info`.
+/// At the `info` level these libraries log every request or thread, so they are turned down.
 const QUIET_LIBRARIES: &str = "rmcp=off,actix_server=warn,sqlx=error";
 
 static WAITING: Mutex<Vec<u8>> = Mutex::new(Vec::new());
@@ -35,7 +36,7 @@ impl Write for Batched {
 }
 
 pub fn flush() {
-    // Held throughout, so that batches leave in order.
+    // Standard error is locked before the batch is taken, so two flushes cannot write their batches out of order.
     let mut stderr = std::io::stderr().lock();
     let lines = std::mem::take(&mut *WAITING.lock());
     let _ = stderr.write_all(&lines);
@@ -56,7 +57,7 @@ pub fn start(settings: &Settings) -> Result<()> {
     let lines = if settings.log_format == LogFormat::Json || settings.log_format == LogFormat::Auto && !is_terminal {
         lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
     } else {
-        lines.with_ansi(is_terminal && super::variable("NO_COLOR").is_none()).boxed()
+        lines.with_ansi(is_terminal && variable("NO_COLOR").is_none()).boxed()
     };
     tracing_subscriber::registry().with(filter).with(lines).try_init().map_err(Error::internal)?;
     let flush_for_ever = || {

@@ -4,15 +4,18 @@ mod backup;
 mod bridge;
 mod call;
 mod client;
+mod flags;
 mod help;
 mod import;
+mod input;
 mod logging;
 mod manage;
+mod manifest_file;
+mod mcp_client;
 mod output;
 mod progress;
 mod receipt;
 mod run;
-mod seller;
 mod service;
 mod statement;
 
@@ -131,9 +134,10 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Audit => {
             let audit = HubClient::new()?.ask(&client::Ask::new("GET /v1/audit").by_operator()).await?;
             output.show(&audit, &[]);
-            (audit["balanced"] == true)
-                .then_some(())
-                .ok_or_else(|| Error::new(Code::Conflict, "The books do not balance."))
+            if audit["balanced"] != true {
+                return Err(Error::new(Code::Conflict, "The books do not balance."));
+            }
+            Ok(())
         }
         Command::Backup(arguments) => backup::backup(arguments, output).await,
         Command::Restore(arguments) => backup::restore(arguments, output).await,
@@ -148,24 +152,6 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
             Ok(())
         }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// A file's bytes, or standard input's for `-`, up to the size limit for documents.
-fn read_input(path: &std::path::Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    let source: std::io::Result<Box<dyn Read>> = if path.as_os_str() == "-" {
-        Ok(Box::new(std::io::stdin()))
-    } else {
-        std::fs::File::open(path).map(|file| Box::new(file) as _)
-    };
-    let read =
-        source.and_then(|source| source.take(crate::document::DOCUMENT_MAX_BYTES as u64).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|cause| Error::invalid(format!("Cannot read {}: {cause}.", path.display())))
 }
 
 #[cfg(test)]

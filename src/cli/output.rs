@@ -23,7 +23,7 @@ pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", text.lines().map(printable).collect::<Vec<_>>().join("\n"));
 }
 
-/// Others' text must not be able to drive the terminal.
+/// Replaces control characters with spaces, so that text from a provider or a hub cannot send commands to the terminal.
 fn printable(text: &str) -> String {
     text.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
 }
@@ -47,12 +47,8 @@ fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
-        row.iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
+        let padded: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        padded.trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -77,7 +73,7 @@ pub fn fields(object: &Value) -> String {
 }
 
 impl Output {
-    /// A page as a table of `columns`, and anything else as its fields.
+    /// Prints a page of `items` as a table of `columns`, and any other value as a list of its fields.
     pub fn show(self, value: &Value, columns: &[&str]) {
         self.either(value, || match value["items"].as_array() {
             Some(items) if items.is_empty() => "None.".into(),
@@ -89,7 +85,7 @@ impl Output {
         }
     }
 
-    /// Only `field`, if one is named.
+    /// Prints only `field` if one is named, and otherwise the whole value.
     pub fn field_or_all(self, value: &Value, field: Option<&str>, columns: &[&str]) {
         match field {
             Some(field) => self.either(&value[field], || cell(&value[field])),
@@ -97,6 +93,7 @@ impl Output {
         }
     }
 
+    /// Prints `value` under `--json`, and otherwise the text that `for_people` makes.
     pub fn either(self, value: &Value, for_people: impl FnOnce() -> String) {
         print(&if self.json { value.to_string() } else { for_people() });
     }

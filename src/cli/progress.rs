@@ -10,9 +10,13 @@ pub async fn waiting<T>(what: &str, work: impl Future<Output = T>) -> T {
     counting(what, (&AtomicU64::new(0), ""), work).await
 }
 
-/// `done` counts in `unit`, and is shown once it is above zero.
+/// Runs `work`, and shows its time so far. `work` counts its progress in `done`, which is shown with its `unit` once it
+/// is above zero.
 pub async fn counting<T>(what: &str, (done, unit): (&AtomicU64, &str), work: impl Future<Output = T>) -> T {
-    let (started, mut work, mut width) = (Instant::now(), std::pin::pin!(work), 0);
+    let started = Instant::now();
+    let mut work = std::pin::pin!(work);
+    // Each line is padded to the width of the one before it, which it must overwrite.
+    let mut width = 0;
     if !std::io::stderr().is_terminal() {
         return work.await;
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use serde_json::Value;
 
-use super::output::Output;
-use super::read_input;
+use super::input::read_input;
+use super::output::{self, Output};
 use crate::auth::keyring::{public_keys_in, verify};
 use crate::digest::Digest;
 use crate::document;
@@ -42,6 +42,7 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
     let text = document::text(&bytes)?.trim();
     let given =
         serde_json::from_str(text).ok().or_else(|| from_header(text.as_bytes())).unwrap_or_else(|| Value::from(text));
+    // The signature may be wrapped: in a JSON-RPC answer, in a tool result, and in a settlement response.
     let outer = [&given["result"], &given].into_iter().find(|value| !value.is_null()).unwrap_or(&given);
     let signed = [&outer["_meta"][meta::SETTLEMENT], &outer["settlement"], outer]
         .into_iter()
@@ -60,7 +61,9 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
     }
     if payload.get("rowsHash").is_some() && signed.is_object() {
         let mut readable = signed.clone();
-        readable.as_object_mut().map(|fields| fields.remove("signature"));
+        if let Some(fields) = readable.as_object_mut() {
+            fields.remove("signature");
+        }
         if readable != payload {
             return Err(invalid(Error::invalid("The signature is valid, but the statement beside it was changed.")));
         }
@@ -76,7 +79,7 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
         (Some(_), None) => {
             return Err(Error::invalid("`--export` goes with a signed statement, and this is a receipt."));
         }
-        (None, Some(_)) => super::output::note("The rows were not checked: add `--export FILE` for that."),
+        (None, Some(_)) => output::note("The rows were not checked: add `--export FILE` for that."),
         (None, None) => {}
     }
     payload["valid"] = true.into();
@@ -84,22 +87,21 @@ pub fn run(Receipt::Verify { file, key, export }: Receipt, output: Output) -> Re
     Ok(())
 }
 
-/// What stands beside a signature is what people read, so it must say the same.
+/// People read the unsigned fields beside a signature, so each must agree with the signed `payload`.
 fn check_unsigned_copies(payload: &Value, beside: &Value, result: &Value) -> Result<()> {
-    let mut copies = payload
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(name, value)| Some((name.as_str(), beside.get(name)? == value)));
-    let shown_amount = result["amountUsdc"]
-        .as_str()
-        .map(|amount| amount.parse().ok() == payload["amount"].as_str().and_then(Amount::from_atomic));
-    match copies.find(|(_, agrees)| !agrees).or(shown_amount.map(|agrees| ("amountUsdc", agrees))) {
-        Some((name, false)) => {
-            Err(Error::invalid(format!("The signature is valid, but `{name}` beside it was changed.")))
+    let changed = |name: &str| Error::invalid(format!("The signature is valid, but `{name}` beside it was changed."));
+    for (name, signed) in payload.as_object().into_iter().flatten() {
+        if beside.get(name).is_some_and(|copy| copy != signed) {
+            return Err(changed(name.as_str()));
         }
-        _ => Ok(()),
     }
+    if let Some(shown) = result["amountUsdc"].as_str() {
+        let signed = payload["amount"].as_str().and_then(Amount::from_atomic);
+        if shown.parse::<Amount>().ok() != signed {
+            return Err(changed("amountUsdc"));
+        }
+    }
+    Ok(())
 }
 
 /// A `response` that comes with its receipt must be the one that was paid for. Files beside it are not checked here.
@@ -114,7 +116,8 @@ fn check_response(payload: &Value, result: &Value) -> Result<()> {
         .then(|| Digest::of(response.as_str().unwrap_or_default().as_bytes()));
     let is_signed =
         as_text.into_iter().chain([Digest::of_json(response)]).any(|hash| payload["replyHash"] == hash.hex());
-    is_signed
-        .then_some(())
-        .ok_or_else(|| Error::invalid("The signature is valid, but `response` is not the reply that it covers."))
+    if !is_signed {
+        return Err(Error::invalid("The signature is valid, but `response` is not the reply that it covers."));
+    }
+    Ok(())
 }

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 
 use super::client::{Ask, HubClient};
 use super::import::Choices;
+use super::input::{json_arguments, read_input};
+use super::manifest_file;
 use super::output::{self, Output};
-use super::{read_input, variable};
 use crate::catalog::Manifest;
 use crate::catalog::style::scalar;
 use crate::document;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::json::json_value;
 use crate::money::Amount;
 
@@ -72,34 +73,33 @@ pub async fn run(command: Service, output: Output) -> Result<()> {
         Service::Publish { source, name, price, no_auth, choices } => {
             let mut manifest = match name.zip(price) {
                 Some((name, price)) => choices.import(&source, name, price).await?,
-                None => read_manifest(&read_input(source.as_ref())?)
-                    .map(|read| Manifest { url: choices.url.unwrap_or(read.url), ..read })?,
+                None => {
+                    let read = manifest_file::parse(&read_input(source.as_ref())?)?;
+                    Manifest { url: choices.url.unwrap_or(read.url), ..read }
+                }
             };
             if no_auth {
                 manifest.auth = Some(Default::default());
             }
-            return publish(fill_variables(manifest)?, output).await;
+            return publish(manifest_file::fill_variables(manifest)?, output).await;
         }
         Service::Test { name, tool, arguments } => {
             let test = Ask::of("POST /v1/services/{}/test", &name)
-                .with(json!({ "tool": tool, "arguments": super::call::json_arguments(arguments)? }));
+                .with(json!({ "tool": tool, "arguments": json_arguments(arguments)? }));
             let result = HubClient::new()?.ask(&test).await?;
             output.either(&result, || output::pretty(&result));
-            return result["problem"]
-                .as_str()
-                .map_or(Ok(()), |problem| Err(Error::new(crate::error::Code::UpstreamError, problem)));
+            return match result["problem"].as_str() {
+                Some(problem) => Err(Error::new(Code::UpstreamError, problem)),
+                None => Ok(()),
+            };
         }
         Service::Show { name } => return with_part(Ask::of("GET /v1/services/{}", &name), "manifest", output).await,
         Service::RotateSigningSecret { name } => {
             return with_part(Ask::of("POST /v1/services/{}/signing-secret", &name), "manifest", output).await;
         }
         Service::Describe { id, tool, cursor } => {
-            return with_part(
-                Ask::of("GET /v1/catalog/{}", &id).with(json!({ "tool": tool, "cursor": cursor })).by_token(),
-                "tools",
-                output,
-            )
-            .await;
+            let ask = Ask::of("GET /v1/catalog/{}", &id).with(json!({ "tool": tool, "cursor": cursor })).by_token();
+            return with_part(ask, "tools", output).await;
         }
         Service::List => {
             Ask::new("GET /v1/services").columns(&["id", "version", "state", "toolCount", "successRate", "url"])
@@ -117,7 +117,7 @@ pub async fn run(command: Service, output: Output) -> Result<()> {
     ask.run(output).await
 }
 
-/// Shows an answer's fields, and below them its one large part.
+/// Prints the answer's fields, and below them the field named `part`, which is too large for one line.
 async fn with_part(ask: Ask, part: &str, output: Output) -> Result<()> {
     let answer = HubClient::new()?.ask(&ask).await?;
     let mut rest = answer.clone();
@@ -130,75 +130,32 @@ async fn with_part(ask: Ask, part: &str, output: Output) -> Result<()> {
 }
 
 async fn publish(manifest: Manifest, output: Output) -> Result<()> {
-    let published = HubClient::new()?
-        .ask(&Ask::of("PUT /v1/services/{}", &manifest.name).with_exactly(json_value(&manifest)))
-        .await?;
-    output.either(&published, || {
-        let (id, version, tools) = (scalar(&published["id"]), &published["version"], manifest.tools.len());
-        let mut lines = vec![match (&published["versionInReview"], &published["changed"]) {
-            (Value::Number(version), _) => format!("{id} version {version} waits for the operator's review."),
-            (_, Value::Bool(false)) => format!("{id} is unchanged at version {version}."),
-            _ => format!(
-                "{id} version {version} is {}, with {tools} tool{}.",
-                scalar(&published["state"]),
-                if tools == 1 { "" } else { "s" }
-            ),
-        }];
-        lines
-            .extend(published["difference"].as_array().into_iter().flatten().map(|line| format!("  {}", scalar(line))));
-        if let Some(changes) = published["priceChanges"].as_array().filter(|changes| !changes.is_empty()) {
-            lines.push(output::table(changes, &["tool", "from", "to", "effectiveAt"]));
-        }
-        lines.join("\n")
-    });
+    let hub = HubClient::new()?;
+    let ask = Ask::of("PUT /v1/services/{}", &manifest.name).with_exactly(json_value(&manifest));
+    let published = hub.ask(&ask).await?;
+    output.either(&published, || publish_summary(&published, manifest.tools.len()));
     Ok(())
 }
 
-fn read_manifest(bytes: &[u8]) -> Result<Manifest> {
-    Manifest::parse(bytes, None).map_err(|error| {
-        let is_description = document::text(bytes)
-            .and_then(document::parse::<document::Tree>)
-            .is_ok_and(|root| root.0.get("paths").is_some());
-        if is_description {
-            Error::invalid("This is an API description, not a manifest. Add `--name` and `--price` to publish it.")
-        } else {
-            error
-        }
-    })
-}
-
-/// A manifest file, with its variables filled in.
-pub fn manifest_in(bytes: &[u8]) -> Result<Manifest> {
-    let manifest = fill_variables(read_manifest(bytes)?)?;
-    Ok(manifest.check().map(|()| manifest)?)
-}
-
-/// Fills in `${NAME}` in `auth`, `url` and `headers`. It is done after parsing, so a value is only ever text.
-fn fill_variables(mut manifest: Manifest) -> Result<Manifest> {
-    let auth = manifest
-        .auth
-        .iter_mut()
-        .flat_map(|auth| [&mut auth.secret, &mut auth.bearer, &mut auth.username, &mut auth.password])
-        .flatten();
-    let tool_urls = manifest.tools.iter_mut().filter_map(|tool| tool.url.as_mut());
-    for text in auth.chain([&mut manifest.url]).chain(tool_urls).chain(manifest.headers.values_mut()) {
-        let (mut filled, mut rest) = (String::new(), text.as_str());
-        while let Some((before, (name, after))) =
-            rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
-        {
-            let unset = || {
-                Error::invalid(format!(
-                    "The manifest needs ${{{name}}}, which is not set. Export it, or, if the API needs no credential, add `--no-auth`."
-                ))
-            };
-            // A manifest from someone else must not be able to send this machine's own keys to its URL.
-            let is_ours = ["STALLAGE_API_KEY", "STALLAGE_ADMIN_KEY", "STALLAGE_PAY_TOKEN", "STALLAGE_SECRET"]
-                .contains(&name)
-                || name.contains("WALLET_KEY");
-            filled.extend([before, &variable(name).filter(|_| !is_ours).ok_or_else(unset)?]);
-            rest = after;
-        }
-        *text = filled + rest;
+/// The hub's answer to a publish, for a person: the service's state, what changed, and any new prices.
+fn publish_summary(published: &Value, tool_count: usize) -> String {
+    let id = scalar(&published["id"]);
+    let version = &published["version"];
+    let headline = if let Value::Number(in_review) = &published["versionInReview"] {
+        format!("{id} version {in_review} waits for the operator's review.")
+    } else if published["changed"] == false {
+        format!("{id} is unchanged at version {version}.")
+    } else {
+        let state = scalar(&published["state"]);
+        let plural = if tool_count == 1 { "" } else { "s" };
+        format!("{id} version {version} is {state}, with {tool_count} tool{plural}.")
+    };
+    let mut lines = vec![headline];
+    for line in published["difference"].as_array().into_iter().flatten() {
+        lines.push(format!("  {}", scalar(line)));
     }
-    Ok(manifest)
+    if let Some(changes) = published["priceChanges"].as_array().filter(|changes| !changes.is_empty()) {
+        lines.push(output::table(changes, &["tool", "from", "to", "effectiveAt"]));
+    }
+    lines.join("\n")
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Args;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::client::{Ask, HubClient};
 use super::output::{self, Output};
@@ -60,13 +61,13 @@ fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Error {
 }
 
 pub async fn run(StatementArguments { mut query, export, signed }: StatementArguments, output: Output) -> Result<()> {
-    let (hub, is_operators) =
-        (HubClient::new()?, query.account.is_some() || query.party.as_deref() == Some("operator"));
+    let hub = HubClient::new()?;
+    let is_operators = query.account.is_some() || query.party.as_deref() == Some("operator");
     let ask = |line, query: &Query| {
         if is_operators { Ask::new(line).with(query).by_operator() } else { Ask::new(line).with(query) }
     };
-    let statement =
-        hub.ask(&ask(if signed.is_some() { "GET /v1/statement/signed" } else { "GET /v1/statement" }, &query)).await?;
+    let route = if signed.is_some() { "GET /v1/statement/signed" } else { "GET /v1/statement" };
+    let statement = hub.ask(&ask(route, &query)).await?;
     if let Some(path) = &signed {
         std::fs::write(path, format!("{statement:#}\n")).map_err(unwritable(path))?;
     }
@@ -75,8 +76,8 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
         query.format = query
             .format
             .or_else(|| path.extension().filter(|end| end.eq_ignore_ascii_case("jsonl")).map(|_| "jsonl".into()));
-        let (mut rows, to_stdout) =
-            (hub.open(&ask("GET /v1/statement/export", &query)).await?, path.as_os_str() == "-");
+        let mut rows = hub.open(&ask("GET /v1/statement/export", &query)).await?;
+        let to_stdout = path.as_os_str() == "-";
         let mut file: Box<dyn Write> = if to_stdout {
             Box::new(std::io::stdout())
         } else {
@@ -99,25 +100,28 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
     if statement["party"] == "buyer" && statement["calls"] == 0 && query.party.is_none() && !output.json {
         output::note("This is what the account bought. For what it sold, add `--party provider`.");
     }
-    output.either(&statement, || {
-        let mut summary = statement.clone();
-        summary["signature"].take();
-        if summary["party"] == "buyer" {
-            // These are the providers' and the operator's side of the same charges.
-            for theirs in ["earnings", "fees", "payouts"] {
-                summary[theirs].take();
-            }
-        }
-        let groups = summary["groups"].take().as_array().filter(|groups| !groups.is_empty()).map(|groups| match query
-            .group_by
-            .as_deref()
-        {
-            Some("token") => {
-                output::table(groups, &["key", "name", "parentId", "calls", "charges", "refunds", "branchCharges"])
-            }
-            _ => output::table(groups, &["key", "calls", "charges", "refunds"]),
-        });
-        [Some(output::fields(&summary)), groups].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-    });
+    output.either(&statement, || summary_text(&statement, query.group_by.as_deref()));
     Ok(())
+}
+
+/// A statement for a person: its totals, and below them a table of its groups, if it has any.
+fn summary_text(statement: &Value, group_by: Option<&str>) -> String {
+    let mut summary = statement.clone();
+    summary["signature"].take();
+    if summary["party"] == "buyer" {
+        // These are the providers' and the operator's side of the same charges, so a buyer is not shown them.
+        for theirs in ["earnings", "fees", "payouts"] {
+            summary[theirs].take();
+        }
+    }
+    let groups = summary["groups"].take();
+    let totals = output::fields(&summary);
+    let Some(groups) = groups.as_array().filter(|groups| !groups.is_empty()) else { return totals };
+    let table = match group_by {
+        Some("token") => {
+            output::table(groups, &["key", "name", "parentId", "calls", "charges", "refunds", "branchCharges"])
+        }
+        _ => output::table(groups, &["key", "calls", "charges", "refunds"]),
+    };
+    format!("{totals}\n\n{table}")
 }

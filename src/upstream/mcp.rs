@@ -1,8 +1,11 @@
-//! An MCP client over Streamable HTTP, for both generations of servers. It is one request and one answer, with no
-//! standing stream or task for each buyer, and it leaves results as the JSON that they came in.
+//! An MCP client over Streamable HTTP. It speaks both to servers that begin with an `initialize` handshake and to
+//! stateless ones. Each call is one request and one answer, so no stream or task stays open for each buyer, and results
+//! stay the JSON that they came in.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -28,13 +31,13 @@ pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const SESSION_HEADER: &str = "mcp-session-id";
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How often one request is taken up again, within its timeout.
+/// The most times that one request is sent to a server that keeps saying to come back. The timeout still applies.
 const ROUNDS_MAX: u32 = 32;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Server<'a> {
-    /// The last change to each request.
+    /// Applied to each request just before it is sent, when nothing else will change it.
     pub sign: &'a (dyn Fn(Request) -> Request + Sync),
     pub client: Client,
     pub url: Url,
@@ -47,8 +50,14 @@ pub struct Session {
     id: Option<String>,
     /// Where the server moved its endpoint within its origin, as from `/mcp` to `/mcp/`.
     path: Option<String>,
-    /// The server's name, and its instructions.
-    pub about: std::sync::Arc<(Value, Value)>,
+    pub about: Arc<ServerInfo>,
+}
+
+/// What a server said about itself when we connected.
+#[derive(Clone, Debug, Default)]
+pub struct ServerInfo {
+    pub name: Value,
+    pub instructions: Value,
 }
 
 pub enum Answer {
@@ -68,7 +77,8 @@ impl Answer {
         session.id.is_some() && matches!(status.as_u16(), 400 | 404) && !is_about_the_request
     }
 
-    /// A refusal after which the session is best begun again. A server that is only busy keeps it.
+    /// Whether the session should be dropped after this answer, and a new one opened. A server that is only busy keeps
+    /// its session.
     pub fn spoils(&self, session: &Session) -> bool {
         let is_harmless = |status| matches!(status, 429 | 503) || status == 400 && session.id.is_some();
         self.lost(session) || matches!(self, Self::Refused(answer) if !is_harmless(answer.status.as_u16()))
@@ -78,15 +88,13 @@ impl Answer {
         match self {
             Self::Rpc(answer) => Ok(answer),
             Self::Refused(HttpAnswer { status, headers, body }) => {
-                // Without its query, which may hold a credential.
+                // A redirect's target is quoted without its query, which may hold a credential.
                 let moved = || Some(format!(" to {}", headers.get(LOCATION)?.to_str().ok()?.split('?').next()?));
                 let said = serde_json::from_slice::<Value>(&body)
                     .ok()
                     .and_then(|body| Some(format!(": {}", body["error"]["message"].as_str()?)));
-                Err(Failure::Unexpected(format!(
-                    "it answered HTTP {status}{}",
-                    crate::text::shortened(&said.or_else(moved).unwrap_or_default(), 300)
-                )))
+                let detail = crate::text::shortened(&said.or_else(moved).unwrap_or_default(), 300);
+                Err(Failure::Unexpected(format!("it answered HTTP {status}{detail}")))
             }
         }
     }
@@ -133,6 +141,7 @@ fn client_info() -> Value {
 }
 
 impl Server<'_> {
+    /// Tries the stateless protocol first, and falls back to the `initialize` handshake.
     pub async fn connect(&self) -> Result<Session, Failure> {
         let mut stateless = Session { version: STATELESS_VERSION.into(), ..Session::default() };
         let mut discovered = self.request(&stateless, "server/discover", json!({}), &drop).await?;
@@ -146,7 +155,8 @@ impl Server<'_> {
                 .is_some_and(|versions| versions.contains(&STATELESS_VERSION.into()))
         {
             let name = found["_meta"]["io.modelcontextprotocol/serverInfo"]["name"].clone();
-            return Ok(Session { about: (name, found["instructions"].clone()).into(), ..stateless });
+            let about = Arc::new(ServerInfo { name, instructions: found["instructions"].clone() });
+            return Ok(Session { about, ..stateless });
         }
         let hello = json!({ "protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": client_info() });
         let opening = Session { version: String::new(), ..stateless };
@@ -155,12 +165,11 @@ impl Server<'_> {
         let id = response.headers().get(SESSION_HEADER).and_then(|id| Some(id.to_str().ok()?.to_owned()));
         let welcome = read_answer(response, &0.into(), &drop, &mut Resume::default()).await?.result("initialize")?;
         let version = welcome["protocolVersion"].as_str().unwrap_or(HANDSHAKE_VERSION).into();
-        let session = Session {
-            version,
-            id,
-            about: (welcome["serverInfo"]["name"].clone(), welcome["instructions"].clone()).into(),
-            ..opening
-        };
+        let about = Arc::new(ServerInfo {
+            name: welcome["serverInfo"]["name"].clone(),
+            instructions: welcome["instructions"].clone(),
+        });
+        let session = Session { version, id, about, ..opening };
         self.post(&session, &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await?;
         Ok(session)
     }
@@ -184,7 +193,8 @@ impl Server<'_> {
         loop {
             message["id"] = rand::random::<u32>().into();
             let answer = self.exchange(session, &message, on_progress).await?;
-            // With no question for the client, this only says to come back with the state.
+            // `input_required` with no `inputRequests` asks nothing of us. It only means: send the request again, with
+            // this `requestState`.
             let state = match &answer {
                 Answer::Rpc(Ok(result))
                     if result["resultType"] == "input_required" && result.get("inputRequests").is_none() =>
@@ -199,15 +209,17 @@ impl Server<'_> {
         }
     }
 
-    /// Before 2026-07-28 a server may close its stream, and expect the client to come back for the rest. The caller
-    /// limits the time.
+    /// Sends one message and reads its answer. Before revision 2026-07-28 a server may close its stream early, and
+    /// expect the client to fetch the rest with `Last-Event-ID`. This loop has no limit of its own, so the caller must
+    /// set a timeout.
     async fn exchange(
         &self,
         session: &Session,
         message: &Value,
         on_progress: OnProgress<'_>,
     ) -> Result<Answer, Failure> {
-        let (mut response, mut resume) = (self.post(session, message).await?, Resume::default());
+        let mut response = self.post(session, message).await?;
+        let mut resume = Resume::default();
         loop {
             let answer = read_answer(response, &message["id"], on_progress, &mut resume).await;
             let is_cut = matches!(answer, Err(Failure::CutOff)) && session.id.is_some();
@@ -223,7 +235,9 @@ impl Server<'_> {
 
     fn addressed(&self, session: &Session, mut request: Request) -> Request {
         request.headers.extend(self.headers.clone());
-        session.path.iter().for_each(|path| request.url.set_path(path));
+        if let Some(path) = &session.path {
+            request.url.set_path(path);
+        }
         for (name, value) in [("mcp-protocol-version", Some(&session.version)), (SESSION_HEADER, session.id.as_ref())] {
             if let Some(value) = value.filter(|value| !value.is_empty()) {
                 request = request.header(name, value);
@@ -255,18 +269,21 @@ impl Server<'_> {
     pub async fn list_tools(&self) -> Result<Listed, Failure> {
         within(LIST_TIMEOUT, async {
             let session = self.connect().await?;
-            let (title, instructions) = (*session.about).clone();
+            let ServerInfo { name: title, instructions } = (*session.about).clone();
             let mut listed = Listed { title, instructions, ..Listed::default() };
-            let (mut names, mut cursors, mut params) = (HashSet::new(), HashSet::new(), json!({}));
+            let mut names = HashSet::new();
+            let mut cursors = HashSet::new();
+            let mut params = json!({});
             while listed.tools.len() <= TOOLS_MAX {
                 let page = self.request(&session, "tools/list", params, &drop).await?.result("tools/list")?;
-                let tools = page["tools"].as_array().into_iter().flatten();
-                listed.tools.extend(
-                    tools
-                        .filter(|tool| tool["name"].as_str().is_some_and(|name| names.insert(name.to_owned())))
-                        .cloned(),
-                );
-                // Only from 2026-07-28 is an empty cursor a real one.
+                for tool in page["tools"].as_array().into_iter().flatten() {
+                    if let Some(name) = tool["name"].as_str()
+                        && names.insert(name.to_owned())
+                    {
+                        listed.tools.push(tool.clone());
+                    }
+                }
+                // Before revision 2026-07-28, an empty cursor is taken to mean that this is the last page.
                 let is_real = |cursor: &&str| !cursor.is_empty() || session.version == STATELESS_VERSION;
                 let Some(cursor) = page["nextCursor"].as_str().filter(is_real) else { break };
                 if !cursors.insert(cursor.to_owned()) || cursors.len() > TOOLS_MAX {
@@ -284,6 +301,7 @@ impl Server<'_> {
     }
 }
 
+/// Where to take up an event stream that was cut off, and how long the server asked us to wait first.
 #[derive(Default)]
 struct Resume {
     event_id: Option<String>,
@@ -310,9 +328,8 @@ async fn read_answer(
             .and_then(answer_in)
             .ok_or_else(|| Failure::Unexpected("its reply is not a JSON-RPC answer".into()));
     }
-    let size = std::sync::atomic::AtomicUsize::new(0);
-    let is_too_large =
-        |more: usize| size.fetch_add(more, std::sync::atomic::Ordering::Relaxed) + more > REPLY_MAX_BYTES;
+    let size = AtomicUsize::new(0);
+    let is_too_large = |more: usize| size.fetch_add(more, Ordering::Relaxed) + more > REPLY_MAX_BYTES;
     let pieces = response
         .bytes_stream()
         .map(|piece| piece.ok().filter(|piece| !is_too_large(piece.len())).ok_or(Failure::CutOff));

@@ -15,16 +15,16 @@ use crate::upstream::mcp::{Answer, OnProgress, Server, Session, argument_headers
 use crate::upstream::{Client, Failure, Request};
 use crate::x402::payer::{PayError, Payer, Paywalled, Refusal, ToolAnswer};
 
-/// An MCP server, and what pays for its tools.
-pub struct Seller {
+/// A connection to one MCP server. It pays for tools with the pay token in its headers, or with the wallet in `payer`.
+pub struct McpClient {
     server: Server<'static>,
     session: Mutex<Option<Session>>,
-    /// For each tool that has been listed, the arguments that go in headers too.
+    /// For each tool that has been listed, the arguments that the server wants repeated in HTTP headers.
     header_marks: parking_lot::Mutex<HashMap<String, IndexMap<String, Parameter>>>,
     payer: Option<Payer>,
 }
 
-impl Seller {
+impl McpClient {
     pub fn new(url: Url, token: Option<String>, payer: Option<Payer>) -> Self {
         let mut request = Request::get(url);
         if let Some(token) = token {
@@ -60,7 +60,8 @@ impl Seller {
     }
 
     async fn request(&self, method: &str, params: Value, on_progress: OnProgress<'_>) -> Result<ToolAnswer> {
-        let (mut server, mut retries_left) = (self.server.clone(), 1);
+        let mut server = self.server.clone();
+        let mut may_reconnect = true;
         if let Some(marks) = self.header_marks.lock().get(params["name"].as_str().unwrap_or_default()) {
             server.headers.extend(argument_headers(marks, &params["arguments"]));
         }
@@ -69,8 +70,10 @@ impl Seller {
             let answer =
                 tokio::time::timeout(TIMEOUT, server.request(&session, method, params.clone(), on_progress)).await;
             match answer.unwrap_or(Err(Failure::Timeout)) {
-                Ok(answer) if answer.lost(&session) && retries_left > 0 => {
-                    (retries_left, *self.session.lock().await) = (0, None)
+                Ok(answer) if answer.lost(&session) && may_reconnect => {
+                    // The server forgot the session and did not run the request, so it is safe to send again.
+                    may_reconnect = false;
+                    *self.session.lock().await = None;
                 }
                 Err(failure @ (Failure::Timeout | Failure::CutOff)) if method == "tools/call" => {
                     let message = format!(
@@ -101,7 +104,7 @@ impl Seller {
             Ok(answer)
         };
         let Some(payer) = &self.payer else { return send(params).await };
-        let outcome = payer.call_tool(params, send).await.map_err(unpaid);
+        let outcome = payer.call_tool(params, send).await.map_err(payment_error);
         outcome.map(|outcome| outcome.answer).map_err(|error| match (error.code, last_reason.into_inner()) {
             (Code::PaymentRequired, reason) if !reason.is_empty() => {
                 Error { message: format!("{} The server says: {reason}", error.message), ..error }
@@ -111,7 +114,8 @@ impl Seller {
     }
 }
 
-pub fn unpaid(failure: PayError<Error>) -> Error {
+/// Words a wallet's refusal to pay for the user, and passes on the call's own error unchanged.
+pub fn payment_error(failure: PayError<Error>) -> Error {
     match failure {
         PayError::Call(error) => error,
         PayError::Refused(Refusal::NoSpendControl) => {
