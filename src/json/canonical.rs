@@ -16,21 +16,30 @@ pub fn canonical_json(value: &Value) -> Vec<u8> {
     writer.out
 }
 
-/// Nothing if `text` is not JSON.
+/// The canonical form of JSON text, or `None` if `text` is not JSON.
 pub fn canonical_text(text: &[u8]) -> Option<Vec<u8>> {
     let mut reader = serde_json::Deserializer::from_str(str::from_utf8(text).ok()?);
     let mut writer = Writer { out: Vec::with_capacity(text.len() + 16), reads_text: true, ..Writer::default() };
-    writer.deserialize(&mut reader).and_then(|()| reader.end()).ok().map(|()| writer.out)
+    writer.deserialize(&mut reader).ok()?;
+    reader.end().ok()?;
+    Some(writer.out)
 }
 
 #[derive(Default)]
 struct Writer<'de> {
     out: Vec<u8>,
-    /// A string that is borrowed from JSON text had no escapes, and so needs none.
+    /// The input is JSON text. A string that is borrowed from it had no escapes, so it can be copied out as it is.
     reads_text: bool,
-    /// The members of each open object: a name, and where the member is in `out`, with its comma.
-    members: Vec<(Cow<'de, str>, Range<usize>)>,
+    /// The members of every object that is still open, outermost first.
+    members: Vec<Member<'de>>,
+    /// Scratch space, which holds an object's bytes while its members are written back in order.
     unsorted: Vec<u8>,
+}
+
+struct Member<'de> {
+    name: Cow<'de, str>,
+    /// Where the member is in `out`, with the comma that follows it.
+    span: Range<usize>,
 }
 
 fn utf16_order(a: &str, b: &str) -> Ordering {
@@ -47,19 +56,20 @@ impl<'de> Writer<'de> {
         self.out.push(bracket);
     }
 
-    /// Of members with one name the last stays, as in JavaScript.
+    /// Sorts the innermost object, whose members start at index `first`. If several members have the same name, only
+    /// the last is kept, as in JavaScript.
     fn sort_members(&mut self, first: usize) {
         let members = &mut self.members[first..];
-        if members.is_sorted_by(|a, b| utf16_order(&a.0, &b.0).is_lt()) {
+        if members.is_sorted_by(|a, b| utf16_order(&a.name, &b.name).is_lt()) {
             return;
         }
-        let start = members[0].1.start;
-        members.sort_by(|a, b| utf16_order(&a.0, &b.0));
+        let start = members[0].span.start;
+        members.sort_by(|a, b| utf16_order(&a.name, &b.name));
         self.unsorted.clear();
         self.unsorted.extend_from_slice(&self.out[start..]);
         self.out.truncate(start);
-        for (_, place) in members.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
-            self.out.extend_from_slice(&self.unsorted[place.start - start..place.end - start]);
+        for Member { span, .. } in members.chunk_by(|a, b| a.name == b.name).filter_map(<[_]>::last) {
+            self.out.extend_from_slice(&self.unsorted[span.start - start..span.end - start]);
         }
     }
 }
@@ -138,7 +148,7 @@ impl<'de> Visitor<'de> for &mut Writer<'de> {
             self.out.push(b':');
             fields.next_value_seed(&mut *self)?;
             self.out.push(b',');
-            self.members.push((name, start..self.out.len()));
+            self.members.push(Member { name, span: start..self.out.len() });
         }
         self.sort_members(first);
         self.members.truncate(first);

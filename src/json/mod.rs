@@ -1,9 +1,10 @@
-//! JSON: from our own types, none of which can fail to serialise, and in the form that is hashed.
+//! JSON helpers. Our own types cannot fail to serialise, so these functions return no errors. `canonical` writes the
+//! form in which JSON is hashed.
 
 mod canonical;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 pub use self::canonical::{canonical_json, canonical_text};
 
@@ -11,7 +12,7 @@ pub fn json_bytes(value: &impl Serialize) -> Vec<u8> {
     json_bytes_sized(value, 512)
 }
 
-/// Growing a buffer copies it, so a caller who knows the size says so.
+/// For a caller that knows roughly how large the JSON will be. That saves growing the buffer, which copies it.
 pub fn json_bytes_sized(value: &impl Serialize, expected_bytes: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(expected_bytes);
     serde_json::to_writer(&mut bytes, value).expect("the type has only string keys");
@@ -26,10 +27,29 @@ pub fn json_value(value: &impl Serialize) -> Value {
     serde_json::to_value(value).expect("the type has only string keys")
 }
 
+/// How many arrays and objects are nested in `value`. A scalar has depth zero.
 pub fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
+    }
+}
+
+/// Calls `visit` with every number in `value`, at any depth.
+pub fn for_each_number<F: FnMut(&Number)>(value: &Value, visit: &mut F) {
+    match value {
+        Value::Number(number) => visit(number),
+        Value::Array(items) => {
+            for item in items {
+                for_each_number(item, visit);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values() {
+                for_each_number(field, visit);
+            }
+        }
+        _ => {}
     }
 }

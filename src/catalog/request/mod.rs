@@ -1,5 +1,5 @@
-//! Turns what a buyer asked for into the request for the provider. Whatever the input holds, it reaches only the tool
-//! that it is priced for.
+//! Turns what a buyer asked for into the request for the provider. No input can make the request reach a tool other
+//! than the one that the buyer is charged for.
 
 mod arguments;
 mod body;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use super::credential::Credential;
 use super::listing::{Listing, Tool};
@@ -18,7 +18,7 @@ use super::manifest::Kind;
 use super::route::is_dots;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result, suggestion};
-use crate::json::{canonical_json, json_bytes};
+use crate::json::{canonical_json, for_each_number, json_bytes};
 use crate::text::percent_decoded;
 
 pub const REQUEST_MAX_BYTES: usize = 8 << 20;
@@ -64,8 +64,9 @@ impl Target {
         }
     }
 
-    /// Tells a repeat from another request: the receipt's `hash`, and what that leaves out. Those are headers that
-    /// select the reply, and the last digits of integers too long for RFC 8785.
+    /// Identifies a request, so that a retry can be told from a different request with the same idempotency key. It is
+    /// the receipt's `hash` plus two things which that leaves out: the headers that select the reply, and the last
+    /// digits of integers that are too long for RFC 8785 to keep.
     pub fn fingerprint(&self, hash: Digest, listing: Option<&Listing>) -> Digest {
         let mut extras = Vec::new();
         match self {
@@ -85,7 +86,7 @@ impl Target {
         if extras.is_empty() { hash } else { Digest::of_parts(&[&hash.hex(), &extras.join("\n")]) }
     }
 
-    /// Finds the tool, checks the input and builds the request. Returns the tool's place in the listing.
+    /// Finds the tool, checks the input and builds the request. Returns the tool's index in the listing.
     pub fn prepare(&self, listing: &Listing) -> Result<(usize, Outgoing)> {
         let (tool, outgoing) = match self {
             Self::Tool { name, arguments, meta } => {
@@ -104,15 +105,13 @@ impl Target {
     }
 }
 
+/// Collects the integers that a double cannot hold exactly.
 fn long_integers(value: &Value, found: &mut Vec<String>) {
-    match value {
-        Value::Number(number) if number.as_i128().is_some_and(|whole| whole.abs() > 1 << 53) => {
-            found.push(number.to_string())
+    for_each_number(value, &mut |number: &Number| {
+        if number.as_i128().is_some_and(|whole| whole.abs() > 1 << 53) {
+            found.push(number.to_string());
         }
-        Value::Array(items) => items.iter().for_each(|item| long_integers(item, found)),
-        Value::Object(fields) => fields.values().for_each(|field| long_integers(field, found)),
-        _ => {}
-    }
+    });
 }
 
 fn by_arguments(listing: &Listing, tool: &Tool, arguments: &Value, meta: &Map<String, Value>) -> Result<Outgoing> {
@@ -137,7 +136,8 @@ fn query_pairs(query: &str) -> Vec<(String, String)> {
     url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }
 
-/// Refuses a request that would leave its tool, drops what would replace the credential, and adds the fixed query.
+/// Keeps a request within its tool. Drops any query parameter that would replace the provider's credential, adds the
+/// tool's fixed query, and refuses a path that the provider could read as another tool's.
 fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<HttpRequest> {
     let mut pairs = query_pairs(&request.query);
     if let Some(Credential::Query(credential)) = &listing.credential {
@@ -158,7 +158,13 @@ fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<H
             pairs.push(pair.clone());
         }
     }
-    // Servers differ on whether an escaped slash separates, and on `;parameters`, so the path is read each way.
+    check_path(listing, tool, &request, &pairs)?;
+    Ok(request)
+}
+
+/// Servers differ on whether an escaped slash separates segments, and on whether they drop `;parameters`. So the path
+/// is read both ways, and neither reading may fit another tool better than this one.
+fn check_path(listing: &Listing, tool: &Tool, request: &HttpRequest, pairs: &[(String, String)]) -> Result<()> {
     let as_sent: Vec<String> = request.path[1..].split('/').map(percent_decoded).collect();
     let as_sent: Vec<&str> = as_sent.iter().map(String::as_str).collect();
     let split: Vec<&str> = as_sent.iter().flat_map(|segment| segment.split(['/', '\\'])).collect();
@@ -169,12 +175,12 @@ fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<H
     }
     let bare: Vec<&str> =
         split.iter().filter_map(|segment| segment.split(';').next()).filter(|segment| !segment.is_empty()).collect();
-    let own_fit = tool.template.fit(&as_sent, &pairs);
+    let own_fit = tool.template.fit(&as_sent, pairs);
     for reading in [&as_sent, &bare].into_iter().take(if bare == as_sent { 1 } else { 2 }) {
         let own_fit = if reading.len() == as_sent.len() { own_fit } else { None };
-        // A trailing slash that the template itself has is no other reading.
+        // A reading that differs only by dropping the trailing slash does not count as a different path.
         let only_trailing = reading.len() + 1 == as_sent.len() && as_sent.last() == Some(&"");
-        if let Some((other, fit)) = listing.route(&request.method, reading, &pairs)
+        if let Some((other, fit)) = listing.route(&request.method, reading, pairs)
             && Some(fit) > own_fit
             && other.place != tool.place
             && !only_trailing
@@ -185,5 +191,5 @@ fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<H
             )));
         }
     }
-    Ok(request)
+    Ok(())
 }

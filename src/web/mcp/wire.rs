@@ -8,14 +8,15 @@ use rmcp::ErrorData;
 use rmcp::model::{ErrorCode, ProtocolVersion, RequestId, ServerResult};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
-use crate::json::json_bytes_sized;
+use crate::json::{for_each_number, json_bytes_sized};
 use crate::upstream::mcp::{CAPABILITIES_KEY, VERSION_KEY, text_of_header};
 use crate::web::request::header;
 
 const VERSION_HEADER: &str = "mcp-protocol-version";
-/// What a request without the header speaks, and the only revision that obliges servers to take batches.
+/// The revision assumed for a request without the version header. It is also the only revision that obliges servers to
+/// take batches.
 const ASSUMED_VERSION: ProtocolVersion = ProtocolVersion::V_2025_03_26;
 
 /// A JSON-RPC answer, and the HTTP status that it gets unless a stream has begun.
@@ -60,7 +61,8 @@ impl Params {
         let overflows =
             |word: &str| is_long_integer(word) && word.parse::<u64>().is_err() && word.parse::<i64>().is_err();
         let has_long_integer = || text.split([':', ',', '[', ']', '}']).map(str::trim).any(overflows);
-        // The provider would get another number than the buyer sent, and charge for it.
+        // An integer past 64 bits is parsed as a double, so the provider would get a different number than the buyer
+        // sent, and charge for it. The text is searched only if the parsed arguments hold a double that large.
         if params.arguments.iter().flat_map(Map::values).any(has_huge_double) && has_long_integer() {
             return Err("an integer past 64 bits would lose its last digits. Send it as text".into());
         }
@@ -69,11 +71,11 @@ impl Params {
 }
 
 fn has_huge_double(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(has_huge_double),
-        Value::Object(fields) => fields.values().any(has_huge_double),
-        other => other.is_f64() && other.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64),
-    }
+    let mut found = false;
+    for_each_number(value, &mut |number: &Number| {
+        found |= number.is_f64() && number.as_f64().is_some_and(|double| double.abs() >= i64::MAX as f64);
+    });
+    found
 }
 
 /// Answers one request, in the form that its revision reads.
@@ -98,10 +100,14 @@ fn never_null<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<RequestId>,
     RequestId::deserialize(reader).map(Some)
 }
 
+/// The messages of a batch, or `None` if the body is not one, or the request's revision has no batches.
 pub fn batch<'a>(http: &HttpRequest, body: &'a [u8]) -> Option<Vec<&'a RawValue>> {
     let may_batch = header(http, VERSION_HEADER).is_none_or(|version| version == ASSUMED_VERSION.as_str());
-    let messages = (may_batch && body.trim_ascii_start().starts_with(b"[")).then(|| serde_json::from_slice(body));
-    messages?.ok().filter(|messages: &Vec<_>| !messages.is_empty())
+    if !may_batch || !body.trim_ascii_start().starts_with(b"[") {
+        return None;
+    }
+    let messages: Vec<&'a RawValue> = serde_json::from_slice(body).ok()?;
+    if messages.is_empty() { None } else { Some(messages) }
 }
 
 /// A request, or the reply that a notification or a faulty message gets.
@@ -117,7 +123,7 @@ pub fn read<'a>(http: &HttpRequest, body: &'a [u8]) -> Result<Request<'a>, Reply
     let params = params.map_or_else(|| Ok(Params::default()), |params| Params::parse(params.get()));
     let params =
         params.map_err(|cause| responder.error(ErrorData::invalid_params(format!("`params`: {cause}."), None)))?;
-    // A handshake settles its version by itself.
+    // `initialize` negotiates the version in its own parameters, so it is checked only if it also names one in `_meta`.
     if method != "initialize" || params.meta.as_ref().is_some_and(|meta| meta.contains_key(VERSION_KEY)) {
         responder.version = version_of(http, &method, &params).map_err(|fault| responder.error_with(400, fault))?;
     }
@@ -136,10 +142,12 @@ fn malformed(body: &[u8]) -> Reply {
     Responder { id, version: ASSUMED_VERSION }.error_with(400, fault)
 }
 
-/// From 2026-07-28 a request names its version in `_meta`, and its headers repeat the body, because proxies route on them.
+/// From 2026-07-28 a request names its version in `_meta`, and its headers repeat the body, because proxies route on
+/// them.
 fn version_of(http: &HttpRequest, method: &str, params: &Params) -> Result<ProtocolVersion, ErrorData> {
     let meta = |key: &str| params.meta.as_ref()?.get(key);
-    let (named, in_header) = (meta(VERSION_KEY).and_then(Value::as_str), header(http, VERSION_HEADER));
+    let named = meta(VERSION_KEY).and_then(Value::as_str);
+    let in_header = header(http, VERSION_HEADER);
     if let Some(named) = named {
         check_header(http, VERSION_HEADER, named)?;
     }
@@ -162,11 +170,11 @@ fn version_of(http: &HttpRequest, method: &str, params: &Params) -> Result<Proto
             ));
         }
         check_header(http, "mcp-method", method)?;
-        params
-            .name
-            .as_ref()
-            .filter(|_| method == "tools/call")
-            .map_or(Ok(()), |name| check_header(http, "mcp-name", name))?;
+        if method == "tools/call"
+            && let Some(name) = &params.name
+        {
+            check_header(http, "mcp-name", name)?;
+        }
     }
     Ok(version.clone())
 }
@@ -226,7 +234,8 @@ impl Responder {
     }
 
     pub fn error(&self, fault: ErrorData) -> Reply {
-        self.error_with(if self.is_stateless() && fault.code == ErrorCode::METHOD_NOT_FOUND { 404 } else { 200 }, fault)
+        let status = if self.is_stateless() && fault.code == ErrorCode::METHOD_NOT_FOUND { 404 } else { 200 };
+        self.error_with(status, fault)
     }
 
     pub fn revoked(&self) -> Reply {
