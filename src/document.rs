@@ -1,9 +1,9 @@
 //! Reads YAML or JSON that a person wrote, with errors that name the field and the line.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny};
-
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
@@ -31,7 +31,8 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     parse_with(text, DuplicateKeyPolicy::Error)
 }
 
-/// An API description is someone else's file, and its own tools let a repeated key stand.
+/// Like [`parse`], but the last of two equal keys wins. An API description is someone else's file, and the tools that
+/// it was written for allow repeated keys.
 pub fn parse_description(text: &str) -> Result<Tree> {
     parse_with(text, DuplicateKeyPolicy::LastWins)
 }
@@ -41,7 +42,8 @@ fn parse_with<T: DeserializeOwned>(text: &str, duplicates: DuplicateKeyPolicy) -
         return Err(Error::invalid("The file is empty."));
     }
     let mut track = serde_path_to_error::Track::new();
-    read(text, duplicates, Tracked::<T>(&mut track, std::marker::PhantomData)).map_err(|(line, cause)| {
+    let seed: Tracked<'_, T> = Tracked { track: &mut track, target: PhantomData };
+    read(text, duplicates, seed).map_err(|ParseError { line, cause }| {
         let field = track.path().to_string();
         Fault::new(if matches!(field.as_str(), "." | "?") { "" } else { &field }, cause).at_line(line)
     })
@@ -71,7 +73,7 @@ impl Fault {
     /// Finds the field's line by reading the text again and stopping there.
     pub fn located_in(self, text: &str) -> Error {
         let steps: Vec<&str> = self.field.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
-        let line = read(text, DuplicateKeyPolicy::Error, Seek(&steps)).err().and_then(|(line, _)| line);
+        let line = read(text, DuplicateKeyPolicy::Error, Seek(&steps)).err().and_then(|stopped| stopped.line);
         self.at_line(line)
     }
 
@@ -92,7 +94,8 @@ impl From<Fault> for Error {
     }
 }
 
-/// Drops the place, which is reported apart, and the advice and type names that the parsers mean for programmers.
+/// Rewords a parser's error for a person. Drops the position, which is reported separately, and the advice and type
+/// names that are meant for programmers.
 fn reworded(cause: &str) -> String {
     let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
     let cause = ["; use ", ", set Duplicate", "; set Duplicate"].iter().fold(cause, |cause, advice| {
@@ -104,15 +107,22 @@ fn reworded(cause: &str) -> String {
     cause.replace("invalid u32", "expected u32").replace("expected u32", "expected a whole number, without quotes")
 }
 
+struct ParseError {
+    line: Option<u64>,
+    cause: String,
+}
+
+/// Reads `text` as JSON if it starts with `{`, and otherwise as YAML.
 fn read<T>(
     text: &str,
     duplicates: DuplicateKeyPolicy,
     seed: impl for<'de> DeserializeSeed<'de, Value = T>,
-) -> Result<T, (Option<u64>, String)> {
+) -> Result<T, ParseError> {
     if text.trim_start().starts_with('{') {
         let mut reader = serde_json::Deserializer::from_str(text);
         let value = seed.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
-        return value.map_err(|cause| (Some(cause.line() as u64), reworded(&cause.to_string())));
+        return value
+            .map_err(|cause| ParseError { line: Some(cause.line() as u64), cause: reworded(&cause.to_string()) });
     }
     let options = serde_saphyr::options! {
         strict_booleans: true,
@@ -127,21 +137,27 @@ fn read<T>(
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| seed.deserialize(reader))
-        .map_err(|cause| (cause.location().map(|place| place.line()), reworded(&cause.to_string())))
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| seed.deserialize(reader)).map_err(
+        |cause| ParseError { line: cause.location().map(|place| place.line()), cause: reworded(&cause.to_string()) },
+    )
 }
 
-struct Tracked<'a, T>(&'a mut serde_path_to_error::Track, std::marker::PhantomData<T>);
+/// Reads a `T`, and records in `track` the path of the field at which reading failed.
+struct Tracked<'a, T> {
+    track: &'a mut serde_path_to_error::Track,
+    target: PhantomData<T>,
+}
 
 impl<'de, T: DeserializeOwned> DeserializeSeed<'de> for Tracked<'_, T> {
     type Value = T;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<T, D::Error> {
-        T::deserialize(serde_path_to_error::Deserializer::new(reader, self.0))
+        T::deserialize(serde_path_to_error::Deserializer::new(reader, self.track))
     }
 }
 
-/// Follows a path and fails at its end, or at the last step that exists.
+/// Follows a path of field names and indexes, and fails on purpose at its end, or at the last step that exists. The
+/// parser's error then tells which line that is.
 #[derive(Clone, Copy)]
 struct Seek<'a>(&'a [&'a str]);
 

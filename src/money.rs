@@ -33,7 +33,10 @@ impl Amount {
 
     /// Reads the atomic-unit strings of x402 messages.
     pub fn from_atomic(text: &str) -> Option<Self> {
-        let micros = text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())??;
+        if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let micros: i64 = text.parse().ok()?;
         (micros <= Self::MAX.0).then_some(Self(micros))
     }
 
@@ -91,7 +94,8 @@ impl Sum for Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, micros) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        let sign = if self.0 < 0 { "-" } else { "" };
+        let micros = self.0.unsigned_abs();
         write!(out, "{sign}{}.{:06}", micros / MICROS_PER_UNIT, micros % MICROS_PER_UNIT)
     }
 }

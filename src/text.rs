@@ -1,7 +1,8 @@
-//! Users' text, as messages quote it and URLs escape it.
+//! Helpers for text that users supply: shortening it for messages, and escaping it for URLs.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode_str, utf8_percent_encode};
 
+/// At most `chars_max` characters of `text`, followed by `…` if anything was cut.
 pub fn shortened(text: &str, chars_max: usize) -> String {
     match text.char_indices().nth(chars_max) {
         Some((end, _)) => format!("{}…", text[..end].trim_end()),

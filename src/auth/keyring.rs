@@ -29,7 +29,7 @@ pub struct Keyring {
     pair: Ed25519KeyPair,
     pub did: String,
     pub kid: String,
-    /// The current key, then those of the other configured secrets. Only these can vouch for a pay token.
+    /// The current key, then those of the other configured secrets. A pay token must be signed by one of these.
     pub accepted: Vec<PublicKey>,
     encoded_header: String,
 }
@@ -97,14 +97,17 @@ pub fn public_keys_in(document: &Value) -> Vec<PublicKey> {
 
 /// The payload of a compact JWS that one of `keys` signed. The header is not trusted to choose key or algorithm.
 pub fn verify(jws: &str, keys: &[PublicKey]) -> Result<Value> {
-    let payload = || {
-        let (signed, signature) = jws.trim().rsplit_once('.')?;
-        let signature = BASE64URL.decode(signature).ok()?;
-        keys.iter()
-            .filter_map(|key| BASE64URL.decode(&key.0).ok())
-            .find(|key| UnparsedPublicKey::new(&ED25519, key).verify(signed.as_bytes(), &signature).is_ok())?;
-        serde_json::from_slice(&BASE64URL.decode(signed.split_once('.')?.1).ok()?).ok()
-    };
-    payload()
+    verified_payload(jws, keys)
         .ok_or_else(|| Error::invalid("The signature is not valid: the content was changed, or another hub signed it."))
+}
+
+fn verified_payload(jws: &str, keys: &[PublicKey]) -> Option<Value> {
+    let (signed, signature) = jws.trim().rsplit_once('.')?;
+    let signature = BASE64URL.decode(signature).ok()?;
+    let mut decoded_keys = keys.iter().filter_map(|key| BASE64URL.decode(&key.0).ok());
+    if !decoded_keys.any(|key| UnparsedPublicKey::new(&ED25519, &key).verify(signed.as_bytes(), &signature).is_ok()) {
+        return None;
+    }
+    let (_header, payload) = signed.split_once('.')?;
+    serde_json::from_slice(&BASE64URL.decode(payload).ok()?).ok()
 }

@@ -17,7 +17,9 @@ pub fn hmac_sha256(key: &[u8], message: &[u8]) -> Digest {
     Digest::from_slice(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message).as_ref())
 }
 
-/// Compares in constant time.
+/// Compares two secrets in constant time. Their digests are compared, so that both sides have the same length.
 pub fn same_secret(a: &str, b: &str) -> bool {
-    aws_lc_rs::constant_time::verify_slices_are_equal(&Digest::of(a.as_bytes()).0, &Digest::of(b.as_bytes()).0).is_ok()
+    let Digest(a) = Digest::of(a.as_bytes());
+    let Digest(b) = Digest::of(b.as_bytes());
+    aws_lc_rs::constant_time::verify_slices_are_equal(&a, &b).is_ok()
 }

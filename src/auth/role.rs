@@ -20,7 +20,7 @@ pub enum Permission {
     Build,
     /// Statements, top-ups, refunds and payouts.
     Money,
-    /// Keys, members, webhooks, approvals and the stop.
+    /// Keys, members, webhooks, approvals, and stopping the account.
     Govern,
 }
 

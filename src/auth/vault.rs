@@ -8,8 +8,8 @@ use super::hmac_sha256;
 use crate::config::Secret;
 use crate::digest::Digest;
 
-/// Holds one key. The hub's data key is itself kept sealed by a vault made from the secret, so rotating the secret
-/// reseals only that key.
+/// Encrypts and derives with one key. The hub's data key is itself stored encrypted, by a vault made from the hub's
+/// secret. So when the secret is rotated, only the data key has to be encrypted again.
 pub struct Vault {
     cipher: RandomizedNonceKey,
     deriver: hmac::Key,
@@ -28,7 +28,8 @@ impl Vault {
         Self::new(secret.expose().as_bytes())
     }
 
-    /// `owner` is bound to the result, which then opens for no one else.
+    /// Encrypts `plain`. The result can be opened only with the same `owner`, so it is useless if copied to another
+    /// record.
     pub fn seal(&self, owner: &str, plain: &[u8]) -> String {
         let mut sealed = plain.to_vec();
         let nonce = self.cipher.seal_in_place_append_tag(Aad::from(owner), &mut sealed).expect("the input is small");
@@ -42,6 +43,7 @@ impl Vault {
         Some(self.cipher.open_in_place(Nonce::from(&*nonce), Aad::from(owner), body).ok()?.to_vec())
     }
 
+    /// A keyed hash of `parts`: always the same for this vault, and not predictable without its key.
     pub fn derive(&self, parts: &[&str]) -> Digest {
         Digest::from_slice(hmac::sign(&self.deriver, &Digest::of_parts(parts).0).as_ref())
     }

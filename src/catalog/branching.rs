@@ -1,5 +1,5 @@
-//! How many of a schema's branches one value can be checked against. References let a short schema double that at
-//! every step.
+//! Estimates how expensive a JSON Schema is to check, as the number of subschemas ("branches") that one value can be
+//! checked against. With `$ref`, even a short schema can double that number at every step.
 
 use foldhash::HashMap;
 use serde_json::Value;
@@ -15,7 +15,8 @@ pub struct Branches {
     pub recurs: bool,
 }
 
-/// For a value of so many `levels`; without them, each reference back counts once.
+/// Counts the branches for a value that is nested `levels` deep. With `None` the depth is unknown, and a reference that
+/// leads back to itself counts as one branch.
 pub fn count(schema: &Value, levels: Option<usize>) -> Branches {
     let mut walk = Walk { root: schema, by_reference: HashMap::default(), recurs: false };
     Branches { count: walk.branches(schema, levels, 0), recurs: walk.recurs }
@@ -23,7 +24,8 @@ pub fn count(schema: &Value, levels: Option<usize>) -> Branches {
 
 struct Walk<'a> {
     root: &'a Value,
-    /// Nothing while the reference is being followed.
+    /// The count for each reference at each depth. It is `None` while the reference is still being followed, which is
+    /// how a cycle is noticed.
     by_reference: HashMap<(&'a str, Option<usize>), Option<u64>>,
     recurs: bool,
 }
@@ -33,8 +35,10 @@ impl<'a> Walk<'a> {
         if nesting > NESTING_MAX {
             return u64::MAX;
         }
-        // Branches on the same value add up. Of those on its parts, each part meets only one.
-        let (mut on_same, mut on_part) = (1_u64, 0);
+        // Subschemas for the value itself, as in `anyOf`, may all be checked, so their counts add up. A property or an
+        // item is checked only against its own subschema, so among those the largest count is taken.
+        let mut on_same = 1_u64;
+        let mut on_part = 0_u64;
         for (keyword, inner) in schema.as_object().into_iter().flatten() {
             let (same, parts): (Vec<_>, Vec<_>) = match (keyword.as_str(), inner) {
                 ("$ref", Value::String(reference)) => {
@@ -49,10 +53,13 @@ impl<'a> Walk<'a> {
                 ("items" | "contains" | "additionalProperties" | "propertyNames", _) => (vec![], vec![inner]),
                 _ => continue,
             };
-            on_same =
-                same.iter().fold(on_same, |sum, branch| sum.saturating_add(self.branches(branch, levels, nesting + 1)));
-            for part in parts.into_iter().filter(|_| levels != Some(0)) {
-                on_part = on_part.max(self.branches(part, levels.map(|levels| levels - 1), nesting + 1));
+            for branch in same {
+                on_same = on_same.saturating_add(self.branches(branch, levels, nesting + 1));
+            }
+            if levels != Some(0) {
+                for part in parts {
+                    on_part = on_part.max(self.branches(part, levels.map(|levels| levels - 1), nesting + 1));
+                }
             }
         }
         on_same.saturating_add(on_part)

@@ -10,14 +10,15 @@ use crate::error::{Code, Error, Result};
 use crate::json::{depth, json_text};
 use crate::text::shortened;
 
-/// The most that values times branches may come to. A check holds its thread, and so other accounts' calls.
+/// The limit on the work of one check: the number of values in the arguments, multiplied by the schema's branches. A
+/// check blocks its thread, so a long one would delay other accounts' calls.
 const STEPS_MAX: u64 = 100_000_000;
 const ALL_FAULTS_UP_TO_BYTES: usize = 4 << 10;
 
 pub struct Checker {
     validator: Validator,
     branches: u64,
-    /// The schema, if it recurs.
+    /// The schema, kept only if it refers to itself. Its branches must then be counted for each depth of arguments.
     recurring: Option<Box<Value>>,
     branches_by_depth: Mutex<HashMap<usize, u64>>,
 }

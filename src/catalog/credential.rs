@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::json::json_text;
+use crate::text::percent_encoded;
 
-/// Stands for a secret wherever one is shown. Sent back in a manifest, it keeps the stored one.
+/// Shown in place of a secret. A manifest that sends this text back as its secret keeps the stored secret.
 pub const REDACTED: &str = "[redacted]";
 /// Shorter secrets would match ordinary text in replies and corrupt them.
 const REDACT_FROM_BYTES: usize = 6;
@@ -68,11 +69,9 @@ impl Auth {
         };
         match (&self.header, &self.query, &self.secret, &self.bearer, &self.username, &self.password) {
             (Some(name), None, Some(secret), None, None, None) => header(name, secret),
-            (None, Some(name), Some(secret), None, None, None) => Some(Credential::Query(format!(
-                "{}={}",
-                crate::text::percent_encoded(name),
-                crate::text::percent_encoded(secret)
-            ))),
+            (None, Some(name), Some(secret), None, None, None) => {
+                Some(Credential::Query(format!("{}={}", percent_encoded(name), percent_encoded(secret))))
+            }
             (None, None, None, Some(token), None, None) => header("authorization", &format!("Bearer {}", token.trim())),
             (None, None, None, None, Some(_), Some(_)) => header("authorization", &format!("Basic {}", self.basic()?)),
             _ => None,
@@ -83,7 +82,7 @@ impl Auth {
         Some(BASE64_STANDARD.encode(format!("{}:{}", self.username.as_ref()?, self.password.as_ref()?)))
     }
 
-    /// With an empty password, the user name is the key.
+    /// The field that holds the secret. With basic authentication and an empty password, that is the user name.
     pub fn secret_mut(&mut self) -> Option<&mut String> {
         let key_is_name = self.password.as_deref() == Some("");
         let basic = if key_is_name { &mut self.username } else { &mut self.password };
@@ -120,7 +119,7 @@ impl Redactor {
                 text.into(),
                 in_json.into(),
                 in_json.replace('/', "\\/"),
-                crate::text::percent_encoded(text).to_string(),
+                percent_encoded(text).to_string(),
                 in_form,
             ]);
         }
@@ -132,7 +131,8 @@ impl Redactor {
 
     pub fn bytes(&self, mut bytes: Bytes) -> Bytes {
         for finder in &self.0 {
-            let (mut clean, mut copied) = (Vec::new(), 0);
+            let mut clean = Vec::new();
+            let mut copied = 0;
             for start in finder.find_iter(&bytes) {
                 clean.extend_from_slice(&bytes[copied..start]);
                 clean.extend_from_slice(REDACTED.as_bytes());
@@ -153,7 +153,8 @@ impl Redactor {
         String::from_utf8_lossy(&self.bytes(Bytes::copy_from_slice(text.as_bytes()))).into_owned().into()
     }
 
-    /// Redacts the next piece of a stream. `held_back` carries an ending that may be the start of a secret.
+    /// Redacts the next piece of a stream. A secret may be split between two pieces, so an ending that could be the
+    /// start of one is kept in `held_back`, and goes out with the next piece.
     pub fn piece(&self, held_back: &mut Bytes, piece: Bytes) -> Bytes {
         let mut clean = self.bytes(if held_back.is_empty() { piece } else { [&held_back[..], &piece].concat().into() });
         let partial = |needle: &[u8]| (1..needle.len()).rev().find(|length| clean.ends_with(&needle[..*length]));
@@ -175,7 +176,8 @@ mod tests {
         #[test]
         fn a_secret_is_redacted_wherever_a_stream_is_cut(size in 1..30usize, before in "[a-z ]{0,20}") {
             let redactor = Redactor::of(&Auth { bearer: Some("s3cret/key".into()), ..Auth::default() });
-            let (mut held_back, mut seen) = (Bytes::new(), Vec::new());
+            let mut held_back = Bytes::new();
+            let mut seen = Vec::new();
             for piece in format!("{before}s3cret/key and s3cret%2Fkey s3c").as_bytes().chunks(size) {
                 seen.extend(redactor.piece(&mut held_back, Bytes::copy_from_slice(piece)));
             }

@@ -1,19 +1,19 @@
-//! A service as calls see it: one revision, with its tools compiled and its credential opened.
+//! A service as calls see it: one revision, with its tools compiled and its credential decrypted.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-
 use url::Url;
 
 use super::checker::Checker;
 use super::credential::{Auth, Credential, Redactor};
 use super::manifest::{Manifest, ToolSpec, Visibility};
 use super::pricing::Pricing;
-use super::revision::Revision;
+use super::revision::{EarlierPrice, Revision};
 use super::route::{Fit, Template};
+use super::schema::UrlShape;
 use crate::auth::Vault;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -32,27 +32,29 @@ pub struct Listing {
     pub signing_secret: String,
     pub stats: Arc<Stats>,
     by_name: HashMap<String, usize>,
-    /// Keyed by the number of path segments.
+    /// The indexes of the tools, grouped by the number of segments in their paths.
     by_length: HashMap<usize, Vec<usize>>,
 }
 
 pub struct Tool {
+    /// The tool's index, both in the listing's `tools` and in the manifest's.
     pub place: usize,
     pub method: Method,
     pub template: Template,
     pub base: Url,
     pub gets_credential: bool,
     declared: Pricing,
-    /// Lower prices that hold until the time beside them.
-    earlier: Vec<(Pricing, i64)>,
+    /// Lower prices that still apply during a price notice, oldest first.
+    earlier: Vec<EarlierPrice>,
     /// Compiled on first use: most tools of a large catalog are never called.
     checker: OnceLock<Result<Box<Checker>, String>>,
-    url_shapes: OnceLock<HashMap<String, (bool, bool)>>,
+    url_shapes: OnceLock<HashMap<String, UrlShape>>,
 }
 
 impl Listing {
     pub fn new(revision: Revision, vault: &Vault) -> Result<Self> {
-        let (manifest, id) = (&revision.version.manifest, &revision.service);
+        let manifest = &revision.version.manifest;
+        let id = &revision.service;
         let auth = revision.version.open_auth(id, vault)?.unwrap_or_else(Auth::default);
         let compile = |(place, spec): (usize, &ToolSpec)| {
             let base = Url::parse(spec.url.as_ref().unwrap_or(&manifest.url)).ok()?;
@@ -127,7 +129,8 @@ impl Listing {
         self.is_visible_to(account) && !self.revision.is_paused()
     }
 
-    /// The tool that a request reaches. Among equals it is the dearest, so that no path is had for less than its price.
+    /// The tool whose path fits a request most closely. If several fit equally well, the most expensive one is chosen,
+    /// so that no path can be bought for less than its price.
     pub fn route(&self, method: &Method, segments: &[&str], query: &[(String, String)]) -> Option<(&Tool, Fit)> {
         let candidates = self.by_length.get(&segments.len())?.iter().rev().map(|place| &self.tools[*place]);
         candidates
@@ -142,8 +145,8 @@ impl Listing {
         checker.as_ref().map_err(Error::internal)?.check(arguments, &spec.name)
     }
 
-    /// Whether a declared argument is a list, and whether it, or its items, may be text.
-    pub fn url_shape(&self, tool: &Tool, argument: &str) -> Option<(bool, bool)> {
+    /// How to read an argument from a URL, or `None` if the tool's schema does not declare it.
+    pub fn url_shape(&self, tool: &Tool, argument: &str) -> Option<UrlShape> {
         tool.url_shapes.get_or_init(|| self.spec(tool).input.url_shapes().collect()).get(argument).copied()
     }
 
@@ -153,21 +156,20 @@ impl Listing {
 }
 
 impl Tool {
-    fn held_price(&self, now_ms: i64) -> Option<&(Pricing, i64)> {
-        self.earlier
-            .iter()
-            .filter(|(_, until_ms)| *until_ms > now_ms)
-            // Oldest first: a later price counts only if it is no dearer in any respect.
-            .reduce(|chosen, later| if later.0.rises_above(&chosen.0) { chosen } else { later })
+    /// The earlier price that applies now, if a notice is still running.
+    fn held_price(&self, now_ms: i64) -> Option<&EarlierPrice> {
+        let running = self.earlier.iter().filter(|held| held.until_ms > now_ms);
+        // Start from the oldest. A later price replaces it only if no call could cost more under the later one.
+        running.reduce(|chosen, later| if later.pricing.rises_above(&chosen.pricing) { chosen } else { later })
     }
 
     /// What a call costs now, which during a notice period is less than the manifest says.
     pub fn pricing(&self, now_ms: i64) -> &Pricing {
-        self.held_price(now_ms).map_or(&self.declared, |(pricing, _)| pricing)
+        self.held_price(now_ms).map_or(&self.declared, |held| &held.pricing)
     }
 
     pub fn held_until_ms(&self, now_ms: i64) -> Option<i64> {
-        self.held_price(now_ms).map(|(_, until_ms)| *until_ms)
+        self.held_price(now_ms).map(|held| held.until_ms)
     }
 }
 
@@ -179,43 +181,80 @@ pub struct Counts {
     pub latency_ms: u64,
 }
 
-/// A service's measured calls: those of all replicas as last read from the database, and this one's since.
+/// [`Counts`] that several threads can update.
+#[derive(Default)]
+struct AtomicCounts {
+    succeeded: AtomicU64,
+    failed: AtomicU64,
+    latency_ms: AtomicU64,
+}
+
+impl AtomicCounts {
+    fn load(&self) -> Counts {
+        Counts {
+            succeeded: self.succeeded.load(Relaxed),
+            failed: self.failed.load(Relaxed),
+            latency_ms: self.latency_ms.load(Relaxed),
+        }
+    }
+
+    fn store(&self, counts: Counts) {
+        self.succeeded.store(counts.succeeded, Relaxed);
+        self.failed.store(counts.failed, Relaxed);
+        self.latency_ms.store(counts.latency_ms, Relaxed);
+    }
+
+    fn add(&self, counts: Counts) {
+        self.succeeded.fetch_add(counts.succeeded, Relaxed);
+        self.failed.fetch_add(counts.failed, Relaxed);
+        self.latency_ms.fetch_add(counts.latency_ms, Relaxed);
+    }
+}
+
+/// A service's measured calls.
 #[derive(Default)]
 pub struct Stats {
-    shared: [AtomicU64; 3],
-    unsaved: [AtomicU64; 3],
+    /// The calls of all replicas as last read from the database, plus those that this replica has saved since.
+    shared: AtomicCounts,
+    /// This replica's calls that are not in the database yet.
+    unsaved: AtomicCounts,
 }
 
 impl Stats {
     pub fn record(&self, counts: Counts) {
-        for (counter, count) in self.unsaved.iter().zip([counts.succeeded, counts.failed, counts.latency_ms]) {
-            counter.fetch_add(count, Relaxed);
-        }
+        self.unsaved.add(counts);
     }
 
     pub fn has_unsaved(&self) -> bool {
-        self.unsaved.iter().any(|counter| counter.load(Relaxed) > 0)
+        self.unsaved.load() != Counts::default()
     }
 
+    /// Returns the counts for the caller to save. They move to `shared`, so the totals stay the same.
     pub fn take_unsaved(&self) -> Counts {
-        let [succeeded, failed, latency_ms] = [0, 1, 2].map(|index| {
-            let count = self.unsaved[index].swap(0, Relaxed);
-            self.shared[index].fetch_add(count, Relaxed);
+        let transfer = |unsaved: &AtomicU64, shared: &AtomicU64| {
+            let count = unsaved.swap(0, Relaxed);
+            shared.fetch_add(count, Relaxed);
             count
-        });
-        Counts { succeeded, failed, latency_ms }
-    }
-
-    pub fn set_shared(&self, counts: Counts) {
-        for (counter, count) in self.shared.iter().zip([counts.succeeded, counts.failed, counts.latency_ms]) {
-            counter.store(count, Relaxed);
+        };
+        Counts {
+            succeeded: transfer(&self.unsaved.succeeded, &self.shared.succeeded),
+            failed: transfer(&self.unsaved.failed, &self.shared.failed),
+            latency_ms: transfer(&self.unsaved.latency_ms, &self.shared.latency_ms),
         }
     }
 
+    pub fn set_shared(&self, counts: Counts) {
+        self.shared.store(counts);
+    }
+
     pub fn counts(&self) -> Counts {
-        let [succeeded, failed, latency_ms] =
-            [0, 1, 2].map(|index| self.shared[index].load(Relaxed) + self.unsaved[index].load(Relaxed));
-        Counts { succeeded, failed, latency_ms }
+        let shared = self.shared.load();
+        let unsaved = self.unsaved.load();
+        Counts {
+            succeeded: shared.succeeded + unsaved.succeeded,
+            failed: shared.failed + unsaved.failed,
+            latency_ms: shared.latency_ms + unsaved.latency_ms,
+        }
     }
 }
 

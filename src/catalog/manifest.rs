@@ -209,7 +209,8 @@ impl ToolSpec {
         self.method.as_deref().unwrap_or(default).trim().to_ascii_uppercase()
     }
 
-    /// An MCP server's tool is reached on `/proxy` by posting its arguments to its name.
+    /// The declared path, or else `/<name>`. An MCP server's tool has none, so on `/proxy` it is reached by posting its
+    /// arguments to its name.
     pub fn path(&self) -> String {
         self.path.clone().unwrap_or_else(|| format!("/{}", self.name))
     }
@@ -275,7 +276,9 @@ impl Manifest {
             "use at most {TAGS_MAX} short tags"
         );
         check_url(&self.url, self.kind)?;
-        self.auth.as_ref().map_or(Ok(()), Auth::check).map_err(|problem| Fault::new("auth", problem))?;
+        if let Some(auth) = &self.auth {
+            auth.check().map_err(|problem| Fault::new("auth", problem))?;
+        }
         for (name, value) in &self.headers {
             require!(
                 is_settable_header(name) && HeaderValue::from_str(value).is_ok(),
@@ -341,7 +344,9 @@ impl Manifest {
         require!(METHODS.contains(&tool.method(self.kind).as_str()), "method", "use one of {}", METHODS.join(", "));
         require!(tool.path.is_some(), "path", "it is missing; write one such as `/forecast/{{city}}`");
         Template::parse(&tool.path()).map_err(|problem| Fault::new("path", problem))?;
-        tool.url.as_deref().map_or(Ok(()), |url| check_url(url, self.kind))?;
+        if let Some(url) = &tool.url {
+            check_url(url, self.kind)?;
+        }
         for (argument, parameter) in tool.parameters.iter().filter(|(_, parameter)| parameter.place == Place::Header) {
             let name = parameter.name.as_ref().unwrap_or(argument);
             require!(
@@ -388,7 +393,8 @@ fn check_url(text: &str, kind: Kind) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Headers that frame the request, carry a credential or speak for the hub are not for manifests to set.
+/// A manifest may not set headers that control the HTTP connection or body, that carry a credential, or that the hub
+/// sets itself.
 pub fn is_settable_header(name: &str) -> bool {
     const RESERVED: &str = "host content-length content-type transfer-encoding connection upgrade te expect accept-encoding \
         authorization cookie idempotency-key x-charge-id x-buyer-id x-stallage-signature payment-signature x-payment";

@@ -14,7 +14,7 @@ pub fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-/// Types that are sent piece by piece, each of use without the rest.
+/// Whether this is a streaming type, such as server-sent events or JSON lines, where each piece is useful by itself.
 pub fn is_stream(media_type: &str) -> bool {
     let essence = essence(media_type);
     essence == "text/event-stream"

@@ -33,11 +33,11 @@ use crate::ids::{Account, Id, ServiceId};
 #[derive(Default)]
 pub struct Catalog {
     listings: RwLock<BTreeMap<ServiceId, Arc<Listing>>>,
-    /// Locked apart from `listings`, so that indexing never holds up a call.
+    /// The search index has its own lock, so that a call, which reads only `listings`, never waits for indexing.
     index: RwLock<Index>,
 }
 
-/// A service that a search found, with the places of its best tools.
+/// A service that a search found, with the indexes of its best tools.
 pub struct Found {
     pub listing: Arc<Listing>,
     pub tools: Vec<usize>,
@@ -48,7 +48,8 @@ impl Catalog {
         self.listings.read().get(id).cloned()
     }
 
-    /// Keeps whichever revision is later, unless that is the `lost` one.
+    /// Adds a listing, and returns the one that the catalog now has. A known revision that is the same or later is
+    /// kept, unless it is `lost`: the id of a revision that the store lost in a rollback.
     pub fn insert(&self, mut listing: Listing, lost: Option<&Id>) -> Arc<Listing> {
         let mut index = self.index.write();
         if let Some(known) = self.get(&listing.revision.service) {
@@ -72,7 +73,7 @@ impl Catalog {
         self.ever_owned_by(account).into_iter().filter(|listing| !listing.revision.deleted).collect()
     }
 
-    /// With the deleted ones, which are kept for their prices.
+    /// An account's services, including deleted ones, which are kept so that their last prices are remembered.
     pub fn ever_owned_by(&self, account: &Account) -> Vec<Arc<Listing>> {
         let prefix = ServiceId::new(account, "");
         let listings = self.listings.read();

@@ -1,5 +1,8 @@
 //! What a call costs: a base, plus metered use, under a ceiling.
 
+#[cfg(test)]
+mod tests;
+
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +35,8 @@ pub struct Pricing {
     pub ceiling: Amount,
 }
 
-/// The last count that each meter read. A count that is absent or not a number is no use, so the buyer pays the base.
+/// The last count that each meter read, in the order of the meters. A count that is absent, negative or not a number is
+/// ignored, so with no usable count the buyer pays only the base.
 #[derive(Default)]
 pub struct Usage([f64; METERS_MAX]);
 
@@ -41,6 +45,7 @@ impl Pricing {
         !self.meters.is_empty()
     }
 
+    /// Whether a meter takes its count from the JSON in the reply's body.
     pub fn reads_body(&self) -> bool {
         self.meters.iter().any(|meter| meter.pointer.is_some())
     }
@@ -69,7 +74,7 @@ impl Pricing {
     }
 
     pub fn reads_json(&self) -> bool {
-        self.meters.iter().any(|meter| meter.pointer.is_some())
+        self.reads_body()
     }
 
     pub fn read_json(&self, reply: &Value, usage: &mut Usage) {
@@ -81,11 +86,14 @@ impl Pricing {
 
     fn read(&self, usage: &mut Usage, count_of: impl Fn(&Meter) -> Option<f64>) {
         for (meter, units) in self.meters.iter().zip(&mut usage.0) {
-            *units = count_of(meter).filter(|count| count.is_finite() && *count >= 0.0).unwrap_or(*units);
+            if let Some(count) = count_of(meter).filter(|count| count.is_finite() && *count >= 0.0) {
+                *units = count;
+            }
         }
     }
 
-    /// Rounded down, in the buyer's favour.
+    /// The base plus each meter's cost, and at most the ceiling. Each meter's cost is rounded down, in the buyer's
+    /// favour.
     pub fn price(&self, usage: &Usage) -> Amount {
         let used = self.meters.iter().zip(usage.0).map(|(meter, units)| {
             let thousandths = (units * 1000.0).round() as u64;
@@ -97,54 +105,17 @@ impl Pricing {
     /// Whether some call could cost more under this pricing than under `earlier`.
     pub fn rises_above(&self, earlier: &Self) -> bool {
         let no_dearer = |(new, old): (&Meter, &Meter)| {
+            // Compares `price / per` by cross-multiplying, so that nothing is rounded.
             let cost =
                 |meter: &Meter, other: &Meter| i128::from(meter.price.micros()) * i128::from(other.per.unwrap_or(1));
-            (&new.header, &new.pointer) == (&old.header, &old.pointer) && cost(new, old) <= cost(old, new)
+            let same_source = new.header == old.header && new.pointer == old.pointer;
+            same_source && cost(new, old) <= cost(old, new)
         };
         let same_or_cheaper = self.base <= earlier.base
             && self.ceiling <= earlier.ceiling
             && self.meters.len() <= earlier.meters.len()
             && self.meters.iter().zip(&earlier.meters).all(no_dearer);
-        !(same_or_cheaper || self.ceiling <= earlier.base)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn pricing() -> impl Strategy<Value = Pricing> {
-        (0..20i64, 0..20i64, prop::option::of((0..5i64, 1..4u32))).prop_map(|(base, room, meter)| {
-            let meters: Vec<_> = meter
-                .map(|(price, per)| Meter {
-                    header: None,
-                    pointer: Some("/n".into()),
-                    price: Amount::from_micros(price),
-                    per: Some(per),
-                })
-                .into_iter()
-                .collect();
-            let ceiling = Amount::from_micros(if meters.is_empty() { base } else { base + room });
-            Pricing { base: Amount::from_micros(base), meters, ceiling }
-        })
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn a_price_stays_between_base_and_ceiling(pricing in pricing(), count in any::<f64>()) {
-            let mut usage = Usage::default();
-            pricing.read_json(&serde_json::json!({ "n": count }), &mut usage);
-            prop_assert!((pricing.base..=pricing.ceiling).contains(&pricing.price(&usage)));
-        }
-
-        #[test]
-        fn what_is_not_a_rise_never_costs_more(new in pricing(), old in pricing(), units in 0..50u8) {
-            let usage = Usage([units.into(); METERS_MAX]);
-            prop_assert!(new.rises_above(&old) || new.price(&usage) <= old.price(&usage));
-        }
+        let never_above_earlier_base = self.ceiling <= earlier.base;
+        !(same_or_cheaper || never_above_earlier_base)
     }
 }

@@ -1,4 +1,12 @@
 //! A service's stored state, and the rules for changing it: versions, review, secrets and price notice.
+//!
+//! The price notice protects buyers. A lower price applies at once, but a higher one waits for the notice period. The
+//! new manifest goes on sale straight away, and the old price is kept beside it as a [`HeldPrice`], which buyers pay
+//! until the notice ends. Renaming a tool, adding a dearer tool on its paths, or deleting the service and listing it
+//! again does not shorten the wait.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -10,15 +18,17 @@ use super::manifest::{Manifest, ToolSpec};
 use super::pricing::Pricing;
 use super::route::Template;
 use crate::auth::Vault;
+use crate::clock::rfc3339;
 use crate::error::{Error, Result};
 use crate::ids::{Id, ServiceId};
 use crate::json::json_bytes;
 use crate::money::Amount;
 
-/// Stands for a tool in a change to `autoPay`, which bears on all of them. No tool can have this name.
+/// The `tool` of a [`PriceChange`] that is about `autoPay`, which affects every tool. No real tool can have this name.
 const AUTO_PAY_CHANGE: &str = "(autoPay)";
 
-/// Everything about a service at one time. Any change makes a new one, whose id the ledger store then guards.
+/// Everything about a service at one time. Any change makes a new revision with a new id. The ledger store keeps the
+/// current id, and checks changes against it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revision {
@@ -26,7 +36,7 @@ pub struct Revision {
     pub service: ServiceId,
     pub number: u64,
     pub version: Version,
-    /// Rejected ones too, so that no number is used twice.
+    /// How many versions the provider has sent. Rejected ones count too, so that no version number is used twice.
     pub versions_sent: u32,
     /// False until a first review has passed.
     pub approved: bool,
@@ -38,7 +48,8 @@ pub struct Revision {
     /// A deleted service keeps its last prices, so that listing it again does not skip the notice.
     pub deleted: bool,
     pub held_prices: Vec<HeldPrice>,
-    /// The `autoPay` that buyers were shown, and until when it bounds a higher one.
+    /// While a rise in `autoPay` waits: the amount that buyers were shown, and the time in milliseconds when the wait
+    /// ends.
     #[serde(default)]
     pub held_auto_pay: Option<(Option<Amount>, i64)>,
     /// What this revision did to prices.
@@ -56,7 +67,8 @@ pub struct Version {
     pub sealed_auth: Option<String>,
 }
 
-/// A price that buyers were shown, which bounds the tool of that name or route until the notice ends.
+/// A price that buyers were shown. Until the notice ends, it is charged in place of a higher price for the tool with
+/// this name or, if no tool has the name, this route.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HeldPrice {
@@ -64,6 +76,13 @@ pub struct HeldPrice {
     route: String,
     pricing: Pricing,
     until_ms: i64,
+}
+
+/// A held price, once it has been matched to a tool of the version on sale.
+#[derive(Clone)]
+pub(super) struct EarlierPrice {
+    pub pricing: Pricing,
+    pub until_ms: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,7 +105,8 @@ pub enum ServiceState {
 }
 
 impl Version {
-    /// Takes the secret out of `manifest` and seals it, or carries over the one in `previous`.
+    /// Makes a version whose secret is encrypted, with a placeholder left in `manifest`. If the manifest brings no
+    /// secret, the one in `previous` is carried over, unless that would send it to a new host.
     pub fn sealed(mut manifest: Manifest, previous: Option<&Self>, id: &ServiceId, vault: &Vault) -> Result<Self> {
         let stored = previous.map(|version| version.open_auth(id, vault)).transpose()?.flatten();
         let sent_secret = manifest.auth.as_ref().and_then(Auth::secret_text).filter(|secret| secret != REDACTED);
@@ -124,7 +144,7 @@ impl Version {
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        (&self.manifest, &self.sealed_auth) == (&other.manifest, &other.sealed_auth)
+        self.manifest == other.manifest && self.sealed_auth == other.sealed_auth
     }
 }
 
@@ -136,6 +156,7 @@ fn credential_origins(manifest: &Manifest) -> BTreeSet<String> {
     origins(manifest, |url| manifest.sends_credential_to(url))
 }
 
+/// A tool's method and path, such as `GET /forecast/{}`. It identifies the tool when its name changes.
 fn route_of(manifest: &Manifest, tool: &ToolSpec) -> String {
     let path = tool.upstream_name.as_ref().map_or_else(|| tool.path(), |name| format!("/{name}"));
     // Placeholders are blanked, so that renaming one does not make a new route.
@@ -143,41 +164,58 @@ fn route_of(manifest: &Manifest, tool: &ToolSpec) -> String {
     format!("{} {}", tool.method(manifest.kind), unnamed.join("{}").to_ascii_lowercase())
 }
 
-/// For each tool name and each route, the places of the tools that have it.
-fn places_by_name_and_route(manifest: &Manifest) -> HashMap<String, Vec<usize>> {
-    let mut places: HashMap<_, Vec<_>> = HashMap::new();
-    for (place, tool) in manifest.tools.iter().enumerate() {
-        places.entry(tool.name.clone()).or_default().push(place);
-        places.entry(route_of(manifest, tool)).or_default().push(place);
+/// For each tool name and each route, the indexes in `manifest.tools` of the tools that have it.
+fn indexes_by_name_and_route(manifest: &Manifest) -> HashMap<String, Vec<usize>> {
+    let mut indexes: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, tool) in manifest.tools.iter().enumerate() {
+        indexes.entry(tool.name.clone()).or_default().push(index);
+        indexes.entry(route_of(manifest, tool)).or_default().push(index);
     }
-    places
+    indexes
 }
 
-/// Each tool on a route that is new to it and takes paths from a cheaper tool, with that tool's price.
+/// A tool of the old manifest, whose paths a new tool may take over.
+struct OldTool {
+    template: Template,
+    pricing: Pricing,
+    /// The new manifest has no tool with both its name and its route.
+    is_gone: bool,
+}
+
+/// Finds the tools of `new` that are new or have moved, and that take over paths which a cheaper tool served in `old`.
+/// For example, a dear `/forecast/oslo` takes one path from a cheap `/forecast/{city}`. Each comes with the lowest of
+/// the prices that it displaces.
 fn dearer_newcomers<'a>(old: &Manifest, new: &'a Manifest) -> Vec<(&'a ToolSpec, Pricing)> {
     let named_routes = |manifest: &Manifest| -> HashSet<_> {
         manifest.tools.iter().map(|tool| (tool.name.clone(), route_of(manifest, tool))).collect()
     };
-    let (before, after) = (named_routes(old), named_routes(new));
-    let mut rivals: HashMap<_, Vec<_>> = HashMap::new();
+    let before = named_routes(old);
+    let after = named_routes(new);
+    // Two tools can share a path only if they have the same method and the same number of segments.
+    let mut old_by_shape: HashMap<(String, usize), Vec<OldTool>> = HashMap::new();
     for tool in &old.tools {
-        let (template, is_gone) = (template_of(tool), !after.contains(&(tool.name.clone(), route_of(old, tool))));
+        let template = template_of(tool);
+        let is_gone = !after.contains(&(tool.name.clone(), route_of(old, tool)));
         let shape = (tool.method(old.kind), template.segments.len());
-        rivals.entry(shape).or_default().push((template, old.pricing_of(tool), is_gone));
+        old_by_shape.entry(shape).or_default().push(OldTool { template, pricing: old.pricing_of(tool), is_gone });
     }
-    let undercut = |tool: &'a ToolSpec| {
-        let (own, pricing) = (template_of(tool), new.pricing_of(tool));
-        let rivals = rivals.get(&(tool.method(new.kind), own.segments.len()))?.iter();
-        let displaced = rivals.filter(|(rival, earlier, is_gone)| {
-            pricing.rises_above(earlier) && (rival.covers(&own) || *is_gone && own.covers(rival))
+    let mut newcomers = Vec::new();
+    for tool in &new.tools {
+        if before.contains(&(tool.name.clone(), route_of(new, tool))) {
+            continue;
+        }
+        let template = template_of(tool);
+        let pricing = new.pricing_of(tool);
+        let Some(rivals) = old_by_shape.get(&(tool.method(new.kind), template.segments.len())) else { continue };
+        let displaced = rivals.iter().filter(|rival| {
+            pricing.rises_above(&rival.pricing)
+                && (rival.template.covers(&template) || rival.is_gone && template.covers(&rival.template))
         });
-        Some((tool, displaced.min_by_key(|(_, earlier, _)| earlier.ceiling)?.1.clone()))
-    };
-    new.tools
-        .iter()
-        .filter(|tool| !before.contains(&(tool.name.clone(), route_of(new, tool))))
-        .filter_map(undercut)
-        .collect()
+        if let Some(cheapest) = displaced.min_by_key(|rival| rival.pricing.ceiling) {
+            newcomers.push((tool, cheapest.pricing.clone()));
+        }
+    }
+    newcomers
 }
 
 fn template_of(tool: &ToolSpec) -> Template {
@@ -206,7 +244,10 @@ impl Revision {
     /// What the hub's wallet may pay the provider now. Buyers pay that too, so a rise waits for the notice.
     pub fn auto_pay(&self, now_ms: i64) -> Option<Amount> {
         let declared = self.version.manifest.auto_pay;
-        self.held_auto_pay.filter(|(_, until_ms)| *until_ms > now_ms).map_or(declared, |(held, _)| held.min(declared))
+        match self.held_auto_pay {
+            Some((held, until_ms)) if until_ms > now_ms => held.min(declared),
+            _ => declared,
+        }
     }
 
     /// The version that the provider last sent.
@@ -214,114 +255,144 @@ impl Revision {
         self.proposed.as_ref().unwrap_or(&self.version)
     }
 
-    /// Takes a new version, live or for review. False if it changes nothing.
+    /// Takes a new version from the provider, and either puts it on sale or keeps it for review. Returns false if it is
+    /// the same as the last one, and so changes nothing.
+    ///
+    /// Only a first listing, or a change of host, price or `autoPay`, is ever reviewed: always if the version has
+    /// `autoPay`, and otherwise only under `review_all`.
     pub fn submit(&mut self, mut version: Version, review_all: bool, notice_ms: i64, now_ms: i64) -> bool {
-        if !self.deleted
-            && self.state() != ServiceState::Rejected
-            && self.number > 0
-            && version.is_same_as(self.latest())
-        {
+        let is_current = !self.deleted && self.state() != ServiceState::Rejected && self.number > 0;
+        if is_current && version.is_same_as(self.latest()) {
             return false;
         }
         self.versions_sent += 1;
         version.number = self.versions_sent;
-        let (old, new) = (&self.version.manifest, &version.manifest);
+        let old = &self.version.manifest;
+        let new = &version.manifest;
         let prices = |manifest: &Manifest| -> Vec<_> {
             manifest.tools.iter().map(|tool| (tool.name.clone(), manifest.pricing_of(tool))).collect()
         };
-        let weighty = !self.is_published()
+        let is_reviewable = !self.is_published()
             || origins(old, |_| true) != origins(new, |_| true)
             || prices(old) != prices(new)
             || old.auto_pay != new.auto_pay;
         self.rejected_because = None;
-        if weighty && (review_all || new.auto_pay.is_some()) {
+        if is_reviewable && (review_all || new.auto_pay.is_some()) {
             if self.number == 0 {
                 self.version = version.clone();
             }
             self.approved = self.is_published();
-            (self.proposed, self.deleted) = (Some(version), false);
+            self.proposed = Some(version);
+            self.deleted = false;
         } else {
             self.adopt(version, notice_ms, now_ms);
         }
         true
     }
 
-    /// Puts a version on sale. `notice_ms` is zero if no other account has bought the service.
+    /// Puts a version on sale, and holds each price that it raises for `notice_ms`. That is zero if no other account
+    /// has bought the service.
     pub fn adopt(&mut self, version: Version, notice_ms: i64, now_ms: i64) {
-        let (old, new) = (&self.version.manifest, &version.manifest);
-        if new.auto_pay > old.auto_pay {
-            let [from, to] = [old, new].map(|manifest| manifest.auto_pay.unwrap_or_default());
-            let effective_at = crate::clock::rfc3339(now_ms + notice_ms);
-            self.price_changes.extend((notice_ms > 0).then(|| PriceChange {
-                tool: AUTO_PAY_CHANGE.into(),
-                from,
-                to,
-                effective_at,
-            }));
-            self.held_auto_pay = (notice_ms > 0).then_some((self.auto_pay(now_ms), now_ms + notice_ms));
-        }
-        let successors = places_by_name_and_route(new);
+        let new = &version.manifest;
+        let successors = indexes_by_name_and_route(new);
+        self.hold_auto_pay(new, notice_ms, now_ms);
         self.held_prices.retain(|held| held.until_ms > now_ms);
+        self.hold_prices_of_old_tools(new, &successors, notice_ms, now_ms);
+        if notice_ms > 0 {
+            self.hold_prices_for_newcomers(new, &successors, now_ms + notice_ms);
+        }
+        self.version = version;
+        self.proposed = None;
+        self.approved = true;
+        self.deleted = false;
+    }
+
+    /// Makes a new or higher `autoPay` wait for the notice.
+    fn hold_auto_pay(&mut self, new: &Manifest, notice_ms: i64, now_ms: i64) {
+        let old = &self.version.manifest;
+        if new.auto_pay <= old.auto_pay {
+            return;
+        }
+        if notice_ms > 0 {
+            let until_ms = now_ms + notice_ms;
+            self.price_changes.push(PriceChange {
+                tool: AUTO_PAY_CHANGE.into(),
+                from: old.auto_pay.unwrap_or_default(),
+                to: new.auto_pay.unwrap_or_default(),
+                effective_at: rfc3339(until_ms),
+            });
+            self.held_auto_pay = Some((self.auto_pay(now_ms), until_ms));
+        } else {
+            self.held_auto_pay = None;
+        }
+    }
+
+    /// Compares each tool on sale with its successor in `new`, which has its name or else its route. Records every
+    /// change of price, and holds the old price if it rises. The price of a tool that is removed is held too, in
+    /// case the tool comes back dearer.
+    fn hold_prices_of_old_tools(
+        &mut self,
+        new: &Manifest,
+        successors: &HashMap<String, Vec<usize>>,
+        notice_ms: i64,
+        now_ms: i64,
+    ) {
+        let old = &self.version.manifest;
         for tool in &old.tools {
-            let (pricing, route) = (old.pricing_of(tool), route_of(old, tool));
-            let successor =
-                successors.get(&tool.name).or_else(|| successors.get(&route)).map(|places| &new.tools[places[0]]);
-            let next = successor.map(|tool| new.pricing_of(tool));
-            let held = notice_ms > 0 && next.as_ref().is_none_or(|next| next.rises_above(&pricing));
+            let pricing = old.pricing_of(tool);
+            let route = route_of(old, tool);
+            let successor = successors.get(&tool.name).or_else(|| successors.get(&route));
+            let next = successor.map(|indexes| new.pricing_of(&new.tools[indexes[0]]));
+            let is_held = notice_ms > 0 && next.as_ref().is_none_or(|next| next.rises_above(&pricing));
+            let effective_ms = if is_held { now_ms + notice_ms } else { now_ms };
             if let Some(next) = next.filter(|next| *next != pricing) {
-                let effective_at = crate::clock::rfc3339(now_ms + if held { notice_ms } else { 0 });
                 self.price_changes.push(PriceChange {
                     tool: tool.name.clone(),
                     from: pricing.ceiling,
                     to: next.ceiling,
-                    effective_at,
+                    effective_at: rfc3339(effective_ms),
                 });
             }
-            if held {
-                self.held_prices.push(HeldPrice {
-                    tool: tool.name.clone(),
-                    route,
-                    pricing,
-                    until_ms: now_ms + notice_ms,
-                });
+            if is_held {
+                self.held_prices.push(HeldPrice { tool: tool.name.clone(), route, pricing, until_ms: effective_ms });
             }
         }
-        let newcomers = if notice_ms > 0 { dearer_newcomers(old, new) } else { Vec::new() };
-        let announced: HashSet<_> = self
-            .held_prices
-            .iter()
-            .filter(|held| held.until_ms == now_ms + notice_ms)
-            .map(|held| held.tool.clone())
-            .collect();
-        let routes: HashSet<_> = old
-            .tools
-            .iter()
-            .filter(|tool| !successors.contains_key(&tool.name))
-            .map(|tool| route_of(old, tool))
-            .collect();
-        for (tool, pricing) in newcomers {
-            let (name, route, until_ms) = (tool.name.clone(), route_of(new, tool), now_ms + notice_ms);
-            if !announced.contains(&name) && !routes.contains(&route) {
-                let (to, effective_at) = (new.pricing_of(tool).ceiling, crate::clock::rfc3339(until_ms));
-                self.price_changes.push(PriceChange { tool: name.clone(), from: pricing.ceiling, to, effective_at });
-            }
-            self.held_prices.push(HeldPrice { tool: name, route, pricing, until_ms });
-        }
-        (self.version, self.proposed, self.approved, self.deleted) = (version, None, true, false);
     }
 
-    /// For each tool in order, the lower prices that bound it, and until when.
-    pub(super) fn earlier_prices(&self) -> Vec<Vec<(Pricing, i64)>> {
+    /// Holds a new tool at the price of the cheaper tool whose paths it takes over.
+    fn hold_prices_for_newcomers(&mut self, new: &Manifest, successors: &HashMap<String, Vec<usize>>, until_ms: i64) {
+        let old = &self.version.manifest;
+        // A tool that only moved, or was only renamed, has had its change recorded under its old name already.
+        let announced: HashSet<_> =
+            self.held_prices.iter().filter(|held| held.until_ms == until_ms).map(|held| held.tool.clone()).collect();
+        let removed_tools = old.tools.iter().filter(|tool| !successors.contains_key(&tool.name));
+        let vacated_routes: HashSet<_> = removed_tools.map(|tool| route_of(old, tool)).collect();
+        for (tool, pricing) in dearer_newcomers(old, new) {
+            let route = route_of(new, tool);
+            if !announced.contains(&tool.name) && !vacated_routes.contains(&route) {
+                self.price_changes.push(PriceChange {
+                    tool: tool.name.clone(),
+                    from: pricing.ceiling,
+                    to: new.pricing_of(tool).ceiling,
+                    effective_at: rfc3339(until_ms),
+                });
+            }
+            self.held_prices.push(HeldPrice { tool: tool.name.clone(), route, pricing, until_ms });
+        }
+    }
+
+    /// For each tool, in the manifest's order, the held prices that are lower than its declared one, oldest first.
+    pub(super) fn earlier_prices(&self) -> Vec<Vec<EarlierPrice>> {
         let manifest = &self.version.manifest;
         let mut earlier = vec![Vec::new(); manifest.tools.len()];
         if self.held_prices.is_empty() {
             return earlier;
         }
-        let places = places_by_name_and_route(manifest);
+        let indexes = indexes_by_name_and_route(manifest);
         for held in &self.held_prices {
-            for place in places.get(&held.tool).or_else(|| places.get(&held.route)).into_iter().flatten() {
-                if manifest.pricing_of(&manifest.tools[*place]).rises_above(&held.pricing) {
-                    earlier[*place].push((held.pricing.clone(), held.until_ms));
+            for index in indexes.get(&held.tool).or_else(|| indexes.get(&held.route)).into_iter().flatten() {
+                if manifest.pricing_of(&manifest.tools[*index]).rises_above(&held.pricing) {
+                    earlier[*index].push(EarlierPrice { pricing: held.pricing.clone(), until_ms: held.until_ms });
                 }
             }
         }

@@ -15,8 +15,16 @@ pub struct Template {
     pub fixed_query: Vec<(String, String)>,
 }
 
-/// How closely a template fits: literal segments from the left, literal characters, then fixed pairs. Higher wins.
-pub type Fit = (u64, usize, usize);
+/// How closely a template fits a request. The greater fit wins, and the fields are compared in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fit {
+    /// One bit for each segment, set if it has no placeholder. The leftmost segment is the highest bit.
+    literal_segments: u64,
+    /// The length of all the literal text in the path.
+    literal_bytes: usize,
+    /// Zero if the hub would have to add some of the fixed query. Otherwise one more than the number of its pairs.
+    fixed_query_rank: usize,
+}
 
 impl Template {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -71,9 +79,11 @@ impl Template {
             self.segments.iter().take(64).fold(0, |bits, parts| bits << 1 | u64::from(is_literal(parts)));
         let literal_bytes =
             self.segments.iter().flatten().map(|part| if let Part::Literal(text) = part { text.len() } else { 0 });
-        // A template whose pairs were all sent beats one with none, which beats one whose pairs we would have to add.
+        // Best is a template whose fixed query was sent in full, then one with no fixed query, then one whose fixed
+        // query the hub would have to add.
         let all_sent = self.fixed_query.iter().all(|pair| query.contains(pair));
-        Some((literal_segments, literal_bytes.sum(), if all_sent { 1 + self.fixed_query.len() } else { 0 }))
+        let fixed_query_rank = if all_sent { 1 + self.fixed_query.len() } else { 0 };
+        Some(Fit { literal_segments, literal_bytes: literal_bytes.sum(), fixed_query_rank })
     }
 }
 
@@ -113,7 +123,7 @@ fn capture_segment<'a>(parts: &[Part], mut text: &'a str, values: &mut Vec<&'a s
     text.is_empty().then_some(())
 }
 
-/// `.` or `..`, also where a server would first decode it again or drop a `;parameter`.
+/// Whether a segment is `.` or `..`, or would be on a server that percent-decodes it again or drops a `;parameter`.
 pub fn is_dots(segment: &str) -> bool {
     segment.starts_with(['.', '%'])
         && matches!(percent_decoded(segment).split(';').next().map(str::trim), Some("." | ".."))

@@ -15,8 +15,17 @@ use crate::json::{depth, json_text};
 use crate::text::shortened;
 
 pub const SCHEMA_MAX_BYTES: usize = 256 << 10;
-/// Leaves room, within the 128 levels that JSON parsers take, for the messages that carry a schema.
+/// JSON parsers take 128 levels. This leaves the rest for the messages in which a schema is nested.
 const SCHEMA_MAX_DEPTH: usize = 64;
+
+/// What is needed to read an argument from a URL, where every value is written as text.
+#[derive(Clone, Copy)]
+pub struct UrlShape {
+    /// The argument is an array, with one item for each time that its name appears.
+    pub is_list: bool,
+    /// The argument, or each of its items, may be a string, so its text is not parsed as JSON.
+    pub is_text: bool,
+}
 
 /// Kept as JSON text, which takes a tenth of the memory of its tree.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,8 +59,8 @@ impl InputSchema {
         Ok(Checker::new(compile(&schema)?, branches, schema))
     }
 
-    /// For each argument: whether it is a list, and whether it, or its items, may be text.
-    pub fn url_shapes(&self) -> impl Iterator<Item = (String, (bool, bool))> {
+    /// The name and the shape of each argument.
+    pub fn url_shapes(&self) -> impl Iterator<Item = (String, UrlShape)> {
         fn allows(schema: &Value, kind: &str) -> bool {
             let sample_is = |sample: &Value| kind == "string" && sample.is_string();
             let any = |keyword: &str, holds: &dyn Fn(&Value) -> bool| {
@@ -66,12 +75,14 @@ impl InputSchema {
         let Some(Value::Object(properties)) = self.plain().remove("properties") else { return Vec::new().into_iter() };
         let shape = |(name, schema): (String, Value)| {
             let is_list = allows(&schema, "array") && !allows(&schema, "string");
-            (name, (is_list, allows(if is_list { &schema["items"] } else { &schema }, "string")))
+            let is_text = allows(if is_list { &schema["items"] } else { &schema }, "string");
+            (name, UrlShape { is_list, is_text })
         };
         properties.into_iter().map(shape).collect::<Vec<_>>().into_iter()
     }
 
-    /// The schema with only the repairs without which a client refuses the whole list of tools.
+    /// The schema as MCP clients are shown it. It changes as little as it can: a client that cannot read one schema
+    /// refuses the whole list of tools.
     pub fn repaired(&self) -> Map<String, Value> {
         let Value::Object(mut schema) = self.value() else { return Map::new() };
         schema.insert("type".into(), "object".into());
@@ -87,7 +98,8 @@ impl InputSchema {
         schema
     }
 
-    /// Repaired, and a plain object at its root, as model APIs demand. Arguments are still checked against the whole.
+    /// Like [`Self::repaired`], with any `allOf`, `anyOf` or `oneOf` at the root flattened into plain properties, as
+    /// model APIs demand. Arguments are still checked against the original schema.
     pub fn plain(&self) -> Map<String, Value> {
         let mut schema = self.repaired();
         for keyword in ["allOf", "anyOf", "oneOf"] {
@@ -119,7 +131,7 @@ pub fn compile(schema: &Value) -> Result<Validator, String> {
     })
 }
 
-/// The mark makes clients copy an argument into an HTTP header, which the hub would then have to check.
+/// `x-mcp-header` makes clients copy an argument into an HTTP header, which the hub would then have to check.
 fn remove_header_marks(schema: &mut Value) {
     if let Value::Object(fields) = schema {
         fields.shift_remove("x-mcp-header");

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::manifest::{Parameter, Style};
 use crate::error::{Code, Error, Result};
-use crate::text::percent_encoded;
+use crate::text::{percent_decoded, percent_encoded};
 
 pub fn scalar(value: &Value) -> Cow<'_, str> {
     match value {
@@ -62,13 +62,18 @@ fn escaped_delimiter(how: &Parameter) -> &'static str {
     }
 }
 
+/// The `deepObject` style: `name[key]=value`, with the brackets escaped.
 fn deep_pairs(name: String, value: &Value, out: &mut Vec<(String, String)>) {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| deep_pairs(format!("{name}%5B{}%5D", percent_encoded(key)), value, out)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                deep_pairs(format!("{name}%5B{}%5D", percent_encoded(key)), field, out);
+            }
+        }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| deep_pairs(format!("{name}%5B{index}%5D"), item, out))
+            for (index, item) in items.iter().enumerate() {
+                deep_pairs(format!("{name}%5B{index}%5D"), item, out);
+            }
         }
         other => out.push((name, escaped(other))),
     }
@@ -97,27 +102,29 @@ pub fn in_path(name: &str, value: &Value, how: &Parameter) -> String {
 pub fn in_header(value: &Value, how: &Parameter) -> String {
     match how.style {
         Some(Style::Json) => value.to_string(),
-        _ => joined(
-            value,
-            &crate::text::percent_decoded(escaped_delimiter(how)),
-            if how.explode == Some(true) { "=" } else { "," },
-            |value| scalar(value).into_owned(),
-        ),
+        _ => {
+            let delimiter = percent_decoded(escaped_delimiter(how));
+            let after_name = if how.explode == Some(true) { "=" } else { "," };
+            joined(value, &delimiter, after_name, |value| scalar(value).into_owned())
+        }
     }
 }
 
-/// Counts what values take once written as pairs, where each item repeats every name above it.
+/// Limits the size of arguments once they are written as `name=value` pairs. Each nested item repeats every name above
+/// it, so small JSON can become a very large query or form.
 #[derive(Default)]
-pub struct PairBudget(usize);
+pub struct PairBudget {
+    spent_bytes: usize,
+}
 
 impl PairBudget {
     const MAX_BYTES: usize = 32 << 20;
     const BYTES_PER_PAIR: usize = 64;
 
     pub fn spend(&mut self, name_bytes: usize, value: &Value) -> Result<()> {
-        self.0 += name_bytes + Self::BYTES_PER_PAIR + value.as_str().map_or(0, str::len);
+        self.spent_bytes += name_bytes + Self::BYTES_PER_PAIR + value.as_str().map_or(0, str::len);
         match value {
-            _ if self.0 > Self::MAX_BYTES => Err(Error::uncharged(
+            _ if self.spent_bytes > Self::MAX_BYTES => Err(Error::uncharged(
                 Code::TooLarge,
                 format!("As a query or a form, the arguments pass {} MB. Send fewer items.", Self::MAX_BYTES >> 20),
             )),

@@ -18,7 +18,8 @@ fn is_accent(letter: char) -> bool {
     matches!(letter, '\u{0300}'..='\u{036f}' | '\u{0591}'..='\u{05c7}' | '\u{064b}'..='\u{065f}')
 }
 
-/// The script tells the language well enough for these; all Latin text is taken for English.
+/// Picks the stemmer by the word's script, which identifies these languages well enough. All other text, including all
+/// Latin text, is treated as English.
 fn stem(word: &str) -> CompactString {
     let language = match word.chars().next() {
         Some('\u{0370}'..='\u{03ff}') => Algorithm::Greek,
@@ -35,6 +36,8 @@ fn stem(word: &str) -> CompactString {
     }
 }
 
+/// Calls `found` with each term of `text`: its words in lower case, without accents, and stemmed. In scripts without
+/// spaces, each character and each pair of neighbours is a term.
 pub fn terms(text: &str, mut found: impl FnMut(CompactString)) {
     let folded: String =
         if text.is_ascii() { text.into() } else { text.nfkd().filter(|letter| !is_accent(*letter)).nfc().collect() };
@@ -45,7 +48,8 @@ pub fn terms(text: &str, mut found: impl FnMut(CompactString)) {
         }
         word.clear();
     };
-    let (mut word, mut previous) = (CompactString::default(), ' ');
+    let mut word = CompactString::default();
+    let mut previous = ' ';
     for letter in folded.chars() {
         let in_word = letter.is_alphanumeric() || is_combining_mark(letter);
         if !in_word || runs_together(letter) || previous.is_lowercase() && letter.is_uppercase() {
@@ -73,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn spellings_of_one_need_meet() {
+    fn different_spellings_of_a_word_give_the_same_terms() {
         assert_eq!(terms("getForecasts"), terms("GET forecast"));
         assert_eq!(terms("Météo"), terms("meteo"));
         assert_eq!(terms("ПОГОДА"), terms("погоды"));

@@ -12,7 +12,8 @@ pub use value::{LogFormat, Secret, Signup};
 use crate::error::{Error, Result, suggestion};
 
 const PREFIX: &str = "STALLAGE_";
-/// Read by the CLI's client commands, which often share a shell with a hub.
+/// `STALLAGE_` variables that are not settings, and are not refused as unknown ones. The CLI reads them, and often
+/// shares a shell with a hub.
 const CLIENT_VARIABLES: [&str; 5] = ["url", "api_key", "pay_token", "wallet_key", "config"];
 
 /// A setting as it was written, and where.
@@ -29,7 +30,8 @@ impl Sources {
         let unreadable =
             |cause: String| Error::invalid(format!("Cannot read settings from {}: {cause}", path.display()));
         let text = std::fs::read_to_string(path).map_err(|cause| unreadable(cause.to_string()))?;
-        // The parser's own rendering quotes the line, which may hold a secret.
+        // The parser's full error quotes the line, which may hold a secret, so only its message and line number are
+        // used.
         let table: toml::Table = toml::from_str(&text).map_err(|cause| {
             let line = text[..cause.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             unreadable(format!("line {line}: {}", cause.message()))
@@ -55,6 +57,8 @@ impl Sources {
         self.0.insert(name.into(), Written { text: text.into(), source: format!("`--{}`", name.replace('_', "-")) });
     }
 
+    /// Refuses an unknown name, and ignores a blank value. `spell` writes a setting's name as this source would, for
+    /// the suggestion in the error.
     fn insert(&mut self, name: &str, text: String, source: String, spell: fn(&str) -> String) -> Result<()> {
         let name = name.to_lowercase();
         if !SETTINGS.iter().any(|setting| setting.name == name) {

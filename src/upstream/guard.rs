@@ -1,4 +1,5 @@
-//! Which addresses the hub may connect to on a tenant's word.
+//! Which addresses the hub may connect to when a tenant supplies the URL. This keeps tenants from reaching the hub's
+//! private network through it.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
@@ -71,7 +72,7 @@ impl Guard {
         }
     }
 
-    /// What can be told at registration without asking DNS.
+    /// The checks that can be made at registration without a DNS lookup: literal addresses, and `localhost`.
     pub fn check_obvious(&self, url: &Url) -> Result<(), Forbidden> {
         let loopback: [IpAddr; 2] = [std::net::Ipv4Addr::LOCALHOST.into(), std::net::Ipv6Addr::LOCALHOST.into()];
         if url.host_str() == Some("localhost") && !loopback.into_iter().any(|address| self.allows(address)) {

@@ -10,6 +10,7 @@ pub fn is_challenge(value: &Value) -> bool {
     value["x402Version"].is_u64() && value["accepts"].is_array()
 }
 
+/// A standard challenge in an HTTP response's header or, failing that, its body, with the name of where it was found.
 pub fn standard_in_http(headers: &HeaderMap, body: &[u8]) -> Option<(&'static str, Value)> {
     let in_header = headers.get(header::CHALLENGE).and_then(|value| from_header(value.as_bytes()));
     let in_body = || serde_json::from_slice(body).ok().filter(is_challenge);
@@ -42,7 +43,8 @@ pub fn in_http(headers: &HeaderMap, body: &[u8]) -> Option<Value> {
     Some(described(source, challenge))
 }
 
-/// Adds the `source`, and for a standard challenge its first offer under the names that the other sources use.
+/// Adds `source`, which says where the challenge was found. For a standard challenge, also copies its first offer to
+/// the top level, under the field names that the non-standard forms use.
 pub fn described(source: &str, mut challenge: Value) -> Value {
     let offer = challenge["accepts"][0].clone();
     let names = [
@@ -67,7 +69,7 @@ fn in_separate_headers(headers: &HeaderMap) -> Option<Value> {
     (!fields.is_empty()).then(|| fields.into())
 }
 
-/// `x402 k=v k="v w"`, which may stand among other schemes' challenges.
+/// Reads a `WWW-Authenticate` challenge such as `x402 k=v k="v w"`. The header may list other schemes around it.
 fn in_authenticate(headers: &HeaderMap) -> Option<Value> {
     headers.get_all("www-authenticate").iter().find_map(|value| {
         let words = words(value.to_str().ok()?);
@@ -82,7 +84,10 @@ fn in_authenticate(headers: &HeaderMap) -> Option<Value> {
 
 /// Splits at spaces and commas outside quotes, and removes the quoting. A comma is a word of its own.
 fn words(text: &str) -> Vec<String> {
-    let (mut words, mut word, mut quoted, mut letters) = (Vec::new(), String::new(), false, text.chars());
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut quoted = false;
+    let mut letters = text.chars();
     while let Some(letter) = letters.next() {
         match letter {
             '"' => quoted = !quoted,

@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// `how.name` is the provider's name for it.
+    /// Adds one argument. `how.name` is the provider's name for it, and is kept only if the argument gets another name.
     pub fn add(&mut self, mut how: Parameter, mut schema: Map<String, Value>, required: bool) {
         let place = format!("{:?}", how.place).to_lowercase();
         let argument = names::for_argument(how.name.as_deref().unwrap_or_default(), &place, |name| {
@@ -28,7 +28,9 @@ impl Arguments {
         if let Some(own_name) = how.name.as_ref().filter(|name| !name.is_ascii()) {
             schema.insert("title".into(), own_name.as_str().into());
         }
-        self.required.extend(required.then(|| argument.clone()));
+        if required {
+            self.required.push(argument.clone());
+        }
         self.properties.insert(argument.clone(), schema.into());
         self.parameters.insert(argument, how);
     }
@@ -43,13 +45,14 @@ pub fn read_parameter<'a>(
     let mut how = Parameter { place, name: parameter["name"].as_str().map(str::to_owned), ..Parameter::default() };
     let written = if description.is_swagger {
         if parameter["type"] == "array" {
-            (how.style, how.explode) = match parameter["collectionFormat"].as_str() {
-                Some("multi") => (None, None),
-                Some("ssv") => (Some(Style::SpaceDelimited), None),
-                Some("tsv") => (Some(Style::TabDelimited), None),
-                Some("pipes") => (Some(Style::PipeDelimited), None),
-                _ => (None, matches!(place, Place::Query | Place::Body).then_some(false)),
-            };
+            match parameter["collectionFormat"].as_str() {
+                Some("multi") => {}
+                Some("ssv") => how.style = Some(Style::SpaceDelimited),
+                Some("tsv") => how.style = Some(Style::TabDelimited),
+                Some("pipes") => how.style = Some(Style::PipeDelimited),
+                // Swagger's default is one value with commas, while ours for a query or a form repeats the name.
+                _ => how.explode = matches!(place, Place::Query | Place::Body).then_some(false),
+            }
         }
         parameter
     } else if let Some((media_type, content)) = entries(&parameter["content"]).next() {
@@ -66,7 +69,7 @@ pub fn read_parameter<'a>(
     Ok((how, schema))
 }
 
-/// Keeps a style, and `explode`, only where they differ from the place's default.
+/// Reads `style` and `explode`, and keeps each only if it differs from the default for the parameter's location.
 pub fn read_style(written: &Value, how: &mut Parameter) {
     let default = if matches!(how.place, Place::Path | Place::Header) { Style::Simple } else { Style::Form };
     let style = written["style"].as_str().and_then(|style| style.parse().ok()).unwrap_or(default);

@@ -138,7 +138,9 @@ fn add_body(mut body: Body<'_>, security: &Security, arguments: &mut Arguments) 
             arguments.parameters.insert(format!("{argument}.{name}"), how);
         }
     }
-    arguments.required.extend(body.required.then(|| argument.clone()));
+    if body.required {
+        arguments.required.push(argument.clone());
+    }
     arguments.properties.insert(argument.clone(), schema);
     BodySpec { media_type: body.media_type, argument: Some(argument) }
 }
@@ -155,7 +157,9 @@ fn prepare_fields(
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.retain(|name, property| {
             let hides = security.hides(name, "body", &property["description"]);
-            hidden.extend(hides.then(|| Value::from(name.as_str())));
+            if hides {
+                hidden.push(Value::from(name.as_str()));
+            }
             !hides
         });
         for (name, property) in properties {
@@ -163,7 +167,8 @@ fn prepare_fields(
             if kind != BodyKind::Json {
                 read_style(&encoding[name], &mut how);
                 how.file = kind == BodyKind::Multipart && mark_files(property);
-                // In multipart an object goes as JSON unless a style is written, so even the default style must be kept.
+                // In multipart an object goes as JSON unless a style is written, so even the default style must be
+                // kept.
                 if kind == BodyKind::Multipart
                     && encoding[name].get("style").or(encoding[name].get("explode")).is_some()
                 {
@@ -186,14 +191,17 @@ fn prepare_fields(
     }
 }
 
-/// Whether a field takes a file, or a list or a choice of them; their schemas then say how to send one.
+/// Rewrites the schema of each file in a field, so that it says how to send one. Returns whether the field takes a
+/// file, a list of files, or a choice that includes one.
 fn mark_files(schema: &mut Value) -> bool {
     let Value::Object(fields) = schema else { return false };
     if fields.get("format").is_some_and(|format| format == "binary") {
         *fields = as_file(std::mem::take(fields));
         return true;
     }
-    let in_items = fields.get_mut("items").is_some_and(mark_files);
-    let branches = fields.get_mut("anyOf").and_then(Value::as_array_mut).into_iter().flatten();
-    branches.map(mark_files).filter(|is_file| *is_file).count() > 0 || in_items
+    let mut has_file = fields.get_mut("items").is_some_and(mark_files);
+    for branch in fields.get_mut("anyOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        has_file |= mark_files(branch);
+    }
+    has_file
 }

@@ -59,7 +59,8 @@ impl<'a> Description<'a> {
     }
 
     pub fn operations(&self) -> (Vec<Operation<'a>>, Vec<Skipped>) {
-        let (mut operations, mut skipped) = (Vec::new(), Vec::new());
+        let mut operations = Vec::new();
+        let mut skipped = Vec::new();
         for (path, item) in entries(&self.root["paths"]).filter(|(path, _)| !path.starts_with("x-")) {
             match self.resolve(item) {
                 Ok(path_item) => {
@@ -79,7 +80,7 @@ impl<'a> Description<'a> {
         let mut parameters: Vec<&Value> = Vec::new();
         for parameter in list(&operation.path_item["parameters"]).iter().chain(list(&operation.fields["parameters"])) {
             let parameter = self.resolve(parameter)?;
-            parameters.retain(|known| (&known["name"], &known["in"]) != (&parameter["name"], &parameter["in"]));
+            parameters.retain(|known| known["name"] != parameter["name"] || known["in"] != parameter["in"]);
             parameters.push(parameter);
         }
         Ok(parameters)
@@ -128,7 +129,7 @@ impl<'a> Description<'a> {
                 .filter(|url| !url.contains('{'))
                 .and_then(absolute)
         });
-        // A development server is often listed before the real one.
+        // Prefer the first HTTPS server, since a development server is often listed before the real one.
         urls.min_by_key(|url| !url.starts_with("https:"))
     }
 }

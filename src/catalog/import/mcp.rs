@@ -24,7 +24,8 @@ pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported
     let own_name = |tool: &Value| tool["name"].as_str().unwrap_or_default().to_owned();
     let own_names: Vec<_> = listed.tools.iter().map(own_name).collect();
     let names = names::for_mcp_tools(own_names.iter().map(String::as_str));
-    let (mut tools, mut skipped) = (Vec::new(), Vec::new());
+    let mut tools = Vec::new();
+    let mut skipped = Vec::new();
     for ((listed, own_name), name) in listed.tools.iter().zip(own_names).zip(names) {
         if !options.selects([&name, &own_name], "", &[]) {
             continue;
@@ -46,7 +47,9 @@ pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported
             ..ToolSpec::default()
         };
         let needs_tasks = listed["execution"]["taskSupport"] == "required";
-        match if needs_tasks { Err("it runs only as an MCP task".into()) } else { operation::check(tool, Kind::Mcp) } {
+        let checked =
+            if needs_tasks { Err("it runs only as an MCP task".into()) } else { operation::check(tool, Kind::Mcp) };
+        match checked {
             Ok(tool) => tools.push(tool),
             Err(reason) => skipped.push(Skipped { operation: own_name, reason }),
         }
@@ -65,18 +68,21 @@ pub fn manifest(url: &str, listed: Listed, options: &Options) -> Result<Imported
 }
 
 fn annotations(listed: &Value) -> Option<serde_json::Map<String, Value>> {
+    let mut kept: serde_json::Map<String, Value> = serde_json::Map::new();
+    if let Some(title) = listed["title"].as_str().or(listed["annotations"]["title"].as_str()) {
+        kept.insert("title".into(), shortened(title, 100).into());
+    }
     let hints = entries(&listed["annotations"]).filter(|(name, hint)| name.ends_with("Hint") && hint.is_boolean());
-    let title = listed["title"]
-        .as_str()
-        .or(listed["annotations"]["title"].as_str())
-        .map(|title| ("title".into(), shortened(title, 100).into()));
-    Some(title.into_iter().chain(hints.take(8).map(|(name, hint)| (name.clone(), hint.clone()))).collect())
-        .filter(|all: &serde_json::Map<_, _>| !all.is_empty())
+    for (name, hint) in hints.take(8) {
+        kept.insert(name.clone(), hint.clone());
+    }
+    if kept.is_empty() { None } else { Some(kept) }
 }
 
 /// The arguments that the server wants repeated in headers: each by its name or, if nested, by a JSON pointer.
 pub fn header_marks(input: &Value) -> IndexMap<String, Parameter> {
-    let (mut marks, mut waiting) = (IndexMap::new(), vec![(String::new(), input)]);
+    let mut marks = IndexMap::new();
+    let mut waiting = vec![(String::new(), input)];
     while let Some((above, object)) = waiting.pop() {
         for (argument, schema) in entries(&object["properties"]) {
             let pointer = format!("{above}/{}", argument.replace('~', "~0").replace('/', "~1"));

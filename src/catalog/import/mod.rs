@@ -96,7 +96,8 @@ pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> 
     let mut notes = Vec::new();
     let security = security::choose(&description, &selected, &options.name, &mut notes);
     let declared_url = description.server_url(None, location, options);
-    let (mut tools, schemas) = (Vec::new(), schema::Converter::new(&description));
+    let schemas = schema::Converter::new(&description);
+    let mut tools: Vec<ToolSpec> = Vec::new();
     let mut tags = BTreeSet::new();
     for (operation, name) in selected {
         match operation::tool(&description, &schemas, operation, name, &security) {
@@ -116,7 +117,10 @@ pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> 
             "The description names no absolute server URL. Say where the API is with `url` (in the CLI, `--url`).",
         )
     })?;
-    tools.iter_mut().for_each(|tool| drop(tool.url.take_if(|own| *own == url)));
+    // A tool needs its own `url` only if that differs from the service's.
+    for tool in &mut tools {
+        tool.url.take_if(|own| *own == url);
+    }
     let manifest = Manifest {
         name: options.name.clone(),
         description: summary(&root["info"]["title"], &root["info"]["description"]),
@@ -133,16 +137,14 @@ pub fn openapi(bytes: &[u8], location: Option<&url::Url>, options: &Options) -> 
         .map(|url| url.authority().to_owned())
         .collect();
     if manifest.auth.is_some() {
-        notes.extend(
-            other_hosts.iter().map(|host| {
-                format!("Some tools call {host}. It gets the credential only if you add it to `authHosts`.")
-            }),
-        );
+        for host in &other_hosts {
+            notes.push(format!("Some tools call {host}. It gets the credential only if you add it to `authHosts`."));
+        }
     }
     finish(Imported { manifest, skipped, notes })
 }
 
-/// Each tool was checked as it was made, so only the service's own fields are left.
+/// Checks the service's own fields. Each tool was checked as it was made, so a copy with only the first tool is enough.
 fn finish(imported: Imported) -> Result<Imported> {
     Manifest { tools: imported.manifest.tools[..1].to_vec(), ..imported.manifest.clone() }.check()?;
     Ok(imported)
@@ -165,7 +167,8 @@ fn check_something_to_sell(tools: &[ToolSpec], skipped: &[Skipped]) -> Result<()
 
 /// A title and the start of a longer text, as one short paragraph.
 fn summary(title: &Value, text: &Value) -> String {
-    let (title, text) = (plain_text(title, DESCRIPTION_CHARS), plain_text(text, DESCRIPTION_CHARS));
+    let title = plain_text(title, DESCRIPTION_CHARS);
+    let text = plain_text(text, DESCRIPTION_CHARS);
     if title.is_empty() || text.starts_with(title.trim_end_matches('.')) {
         return text;
     }

@@ -22,38 +22,43 @@ pub fn snake_case(text: &str) -> String {
         if (starts_word || !letter.is_ascii_alphanumeric()) && !name.is_empty() && !name.ends_with('_') {
             name.push('_');
         }
-        name.extend(letter.is_ascii_alphanumeric().then(|| letter.to_ascii_lowercase()));
+        if letter.is_ascii_alphanumeric() {
+            name.push(letter.to_ascii_lowercase());
+        }
     }
     name.trim_end_matches('_').into()
 }
 
-/// Cuts an ASCII `name` to fit, and marks it with a hash of `identity`, which no other change can alter.
+/// Cuts an ASCII `name` to fit, and appends a short hash of `identity`. The hash depends on nothing else, so the name
+/// stays the same when other tools change.
 pub fn marked(name: &str, identity: &str, length_max: usize) -> String {
     let kept = name[..name.len().min(length_max - 7)].trim_end_matches('_');
     format!("{}_{}", if kept.is_empty() { "tool" } else { kept }, &Digest::of(identity.as_bytes()).hex()[..6])
 }
 
-/// A name for each pair of preferred name and unique identity. It depends on the others only if they collide.
+/// A tool name for each pair of preferred name and unique identity. One tool's name depends on the others only if their
+/// preferred names collide.
 pub fn for_tools(wanted: impl Iterator<Item = (String, String)>) -> Vec<String> {
-    settle(wanted.map(|(preferred, identity)| (snake_case(&preferred), identity)).collect())
+    make_unique(wanted.map(|(preferred, identity)| (snake_case(&preferred), identity)).collect())
 }
 
 /// Keeps an MCP server's names wherever they are legal already.
 pub fn for_mcp_tools<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     let is_legal = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
-    settle(names.map(|name| (if is_legal(name) { name.into() } else { snake_case(name) }, name.into())).collect())
+    make_unique(names.map(|name| (if is_legal(name) { name.into() } else { snake_case(name) }, name.into())).collect())
 }
 
-fn settle(wanted: Vec<(String, String)>) -> Vec<String> {
+/// Keeps each name that fits and is unique, or is its tool's own identity. Every other name gets a hash.
+fn make_unique(wanted: Vec<(String, String)>) -> Vec<String> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
     for (name, _) in &wanted {
         *uses.entry(name).or_default() += 1;
     }
-    let settle_one = |(name, identity): &(String, String)| {
+    let unique_name = |(name, identity): &(String, String)| {
         let fits = (1..=TOOL_NAME_MAX).contains(&name.len()) && (uses[name.as_str()] == 1 || name == identity);
         if fits { name.clone() } else { marked(name, identity, TOOL_NAME_MAX) }
     };
-    wanted.iter().map(settle_one).collect()
+    wanted.iter().map(unique_name).collect()
 }
 
 /// The parameter's own name if it is legal and free, and otherwise one that still reads like it.

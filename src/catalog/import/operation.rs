@@ -64,7 +64,8 @@ pub fn tool<'a>(
         if !allows_others {
             input["additionalProperties"] = false.into();
         }
-        (tool.input, tool.parameters) = (InputSchema::new(&input), parameters);
+        tool.input = InputSchema::new(&input);
+        tool.parameters = parameters;
         if !schemas.gave_up() && tool.input.size_bytes() <= SCHEMA_TARGET_BYTES {
             break;
         }
@@ -73,8 +74,8 @@ pub fn tool<'a>(
     check(tool, Kind::Http)
 }
 
-/// Reads the ways in which people bend a path: `#suffix`, `:id`, `{+id}`, and `?q={q}`. Also gives the query names that
-/// were written with a placeholder, each with that placeholder.
+/// Turns the non-standard paths that descriptions use into a template: `#suffix`, `:id`, `{+id}` and `?q={q}`. Also
+/// returns each query parameter that was written with a placeholder, as its name and the placeholder's.
 fn usable_path(written: &str, parameters: &[&Value]) -> (String, Vec<(String, String)>) {
     let written = written.split('#').next().unwrap_or_default().replace("{+", "{").replace("+}", "}");
     let (path, query) = written.split_once('?').unwrap_or((&written, ""));
@@ -91,17 +92,12 @@ fn usable_path(written: &str, parameters: &[&Value]) -> (String, Vec<(String, St
         if fixed.is_empty() { "" } else { "?" },
         fixed.join("&")
     );
-    (
-        path,
-        filled
-            .iter()
-            .filter_map(|pair| pair.trim_end_matches('}').split_once("={"))
-            .map(|(name, placeholder)| (name.into(), placeholder.into()))
-            .collect(),
-    )
+    let in_query = filled.iter().filter_map(|pair| pair.trim_end_matches('}').split_once("={"));
+    (path, in_query.map(|(name, placeholder)| (name.into(), placeholder.into())).collect())
 }
 
-/// Puts a tool through the checks that publishing will, so that an odd one is skipped and the rest register.
+/// Runs the checks that publishing will run, so that a tool which would fail them is skipped and the rest can be
+/// published.
 pub fn check(tool: ToolSpec, kind: Kind) -> Result<ToolSpec, String> {
     let service = Manifest { kind, price: Some(Default::default()), ..Manifest::default() };
     service.check_tool(&tool).map_err(|fault| format!("its `{}` is unusable: {}", fault.field, fault.problem))?;
@@ -127,8 +123,8 @@ fn add_parameters<'a>(
         arguments.add(how, schema, true);
     }
     for parameter in parameters {
-        let (name, place) =
-            (parameter["name"].as_str().unwrap_or_default(), parameter["in"].as_str().unwrap_or_default());
+        let name = parameter["name"].as_str().unwrap_or_default();
+        let place = parameter["in"].as_str().unwrap_or_default();
         let is_ours = place == "header" && !manifest::is_settable_header(name);
         let is_fixed = place == "query" && template.fixed_query.iter().any(|(fixed, _)| fixed == name);
         if is_ours || is_fixed || security.hides(name, place, &parameter["description"]) {

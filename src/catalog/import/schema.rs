@@ -1,5 +1,5 @@
-//! Rewrites an OpenAPI schema as a self-contained JSON Schema of bounded size. Where it must cut or cannot translate,
-//! it accepts more, never less, so the provider stays the judge.
+//! Rewrites an OpenAPI schema as a self-contained JSON Schema of bounded size. Where a part must be cut or cannot be
+//! translated, the result accepts more than the original and never less, and the provider checks the rest.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -149,13 +149,16 @@ impl<'a> Converter<'a> {
             out.insert("items".into(), self.walk(&schema["items"], depth + 1, inside)?.into());
         }
         match &schema["additionalProperties"] {
-            Value::Bool(true) => drop(out.insert("additionalProperties".into(), true.into())),
+            Value::Bool(true) => {
+                out.insert("additionalProperties".into(), true.into());
+            }
             extra @ Value::Object(_) => {
-                drop(out.insert("additionalProperties".into(), self.walk(extra, depth + 1, inside)?.into()))
+                out.insert("additionalProperties".into(), self.walk(extra, depth + 1, inside)?.into());
             }
             _ => {}
         }
-        // A branch that was cut matches more than it should, which `oneOf` would count against the caller.
+        // `oneOf` becomes `anyOf`. A branch that was cut matches more than it should, and `oneOf` would refuse a valid
+        // value for matching two branches.
         let choices = [&schema["oneOf"], &schema["anyOf"]]
             .into_iter()
             .map(list)
@@ -167,7 +170,9 @@ impl<'a> Converter<'a> {
         match branches.len() {
             0 => {}
             1 => merge(out, branches.remove(0)),
-            _ => drop(out.insert("anyOf".into(), branches.into())),
+            _ => {
+                out.insert("anyOf".into(), branches.into());
+            }
         }
         for part in list(&schema["allOf"]) {
             merge(out, self.walk(part, depth, inside)?);
@@ -232,18 +237,26 @@ fn merge(whole: &mut Fields, part: Fields) {
                             let earlier_part = std::mem::replace(earlier, later);
                             merge(earlier, earlier_part);
                         }
-                        (_, property) => drop(known.insert(name, property)),
+                        (_, property) => {
+                            known.insert(name, property);
+                        }
                     }
                 }
             }
             ("required", known, Value::Array(more)) => {
                 let mut names = known.map(|known| list(known).to_vec()).unwrap_or_default();
                 for name in more {
-                    names.extend((!names.contains(&name)).then_some(name));
+                    if !names.contains(&name) {
+                        names.push(name);
+                    }
                 }
-                whole.extend((!names.is_empty()).then(|| (keyword, names.into())));
+                if !names.is_empty() {
+                    whole.insert(keyword, names.into());
+                }
             }
-            (_, None, value) => drop(whole.insert(keyword, value)),
+            (_, None, value) => {
+                whole.insert(keyword, value);
+            }
             _ => {}
         }
     }
@@ -255,7 +268,8 @@ fn allow_null(schema: &mut Fields) {
     }
     for (keyword, nothing) in [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({ "type": "null" }))] {
         match schema.get_mut(keyword) {
-            Some(Value::Array(choices)) => choices.extend((!choices.contains(&nothing)).then_some(nothing)),
+            Some(Value::Array(choices)) if choices.contains(&nothing) => {}
+            Some(Value::Array(choices)) => choices.push(nothing),
             Some(one) if *one != nothing => *one = json!([one, nothing]),
             _ => {}
         }

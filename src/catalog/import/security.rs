@@ -9,8 +9,14 @@ use crate::catalog::style::scalar;
 #[derive(Default)]
 pub struct Security {
     pub auth: Option<Auth>,
-    /// The name, in lower case, and the place of each API key.
-    keys: Vec<(String, String)>,
+    keys: Vec<ApiKey>,
+}
+
+/// Where a security scheme sends an API key. Both fields are in lower case.
+struct ApiKey {
+    name: String,
+    /// `header`, `query` or `cookie`.
+    place: String,
 }
 
 impl Security {
@@ -25,9 +31,8 @@ impl Security {
                 || about.is_empty() && place == "formData"
                 || about.contains("authentication")
                 || about.contains("access token"));
-        let is_key = |(key, own_place): &(String, String)| {
-            *key == name && (own_place == place || own_place == "query" && place == "formData")
-        };
+        let is_key =
+            |key: &ApiKey| key.name == name && (key.place == place || key.place == "query" && place == "formData");
         place != "path" && (self.keys.iter().any(is_key) || repeats_token)
     }
 }
@@ -81,7 +86,9 @@ pub fn choose(
         let is_credential = |parameter: &&Value| {
             parameter["in"] == "header" && scalar(&parameter["name"]).eq_ignore_ascii_case("authorization")
         };
-        if !parameters.filter(is_credential).map(|parameter| parameter["required"] == true).max()? {
+        // With no scheme to use, look for a plain `Authorization` parameter. If there is none, there is no `auth`.
+        let is_ever_required = parameters.filter(is_credential).map(|parameter| parameter["required"] == true).max()?;
+        if !is_ever_required {
             notes.push("The API takes an optional Authorization header. Add `auth` to send one.".into());
             return None;
         }
@@ -102,7 +109,7 @@ pub fn choose(
         ));
     }
     let key = |(_, scheme): &(_, &Value)| {
-        Some((scheme["name"].as_str()?.to_lowercase(), scheme["in"].as_str()?.to_lowercase()))
+        Some(ApiKey { name: scheme["name"].as_str()?.to_lowercase(), place: scheme["in"].as_str()?.to_lowercase() })
     };
     Security { auth, keys: schemes.iter().filter(|(_, scheme)| scheme["type"] == "apiKey").filter_map(key).collect() }
 }
@@ -110,8 +117,8 @@ pub fn choose(
 fn auth_of(scheme: &Value, variable: &impl Fn(&str) -> String) -> Option<Auth> {
     let placeholder = |what: &str| Some(format!("${{{}}}", variable(what)));
     let word = |field: &str| scheme[field].as_str().unwrap_or_default().to_lowercase();
-    let (name, secret) =
-        (scheme["name"].as_str().filter(|name| !name.contains("${")).map(str::to_owned), placeholder("API_KEY"));
+    let name = scheme["name"].as_str().filter(|name| !name.contains("${")).map(str::to_owned);
+    let secret = placeholder("API_KEY");
     let auth = match (word("type").as_str(), word("in").as_str(), word("scheme").as_str()) {
         ("apikey", "header", _) => Auth { header: name, secret, ..Auth::default() },
         ("apikey", "query", _) => Auth { query: name, secret, ..Auth::default() },

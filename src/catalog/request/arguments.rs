@@ -24,8 +24,12 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
     };
     let whole_body = spec.body.as_ref().and_then(|body| body.argument.as_ref());
     let default = Parameter::default();
-    let (mut in_path, mut query, mut cookies, mut fields) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let (mut headers, mut budget) = (HeaderMap::new(), style::PairBudget::default());
+    let mut in_path = Vec::new();
+    let mut query = Vec::new();
+    let mut cookies = Vec::new();
+    let mut fields = Vec::new();
+    let mut headers = HeaderMap::new();
+    let mut budget = style::PairBudget::default();
     let is_json = spec.body.as_ref().is_none_or(|body| BodyKind::of(&body.media_type) == BodyKind::Json);
     if let Some(body) = whole_body.filter(|_| !is_json).and_then(|argument| arguments.get(argument)) {
         budget.spend(0, body)?;
@@ -34,8 +38,8 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
         arguments.as_object().into_iter().flatten().filter(|(argument, _)| Some(*argument) != whole_body)
     {
         let declared = spec.parameters.get(argument);
-        let (how, name) =
-            (declared.unwrap_or(&default), declared.and_then(|how| how.name.as_ref()).unwrap_or(argument));
+        let how = declared.unwrap_or(&default);
+        let name = declared.and_then(|how| how.name.as_ref()).unwrap_or(argument);
         let place = match declared {
             Some(how) => how.place,
             None if tool.template.placeholders().any(|placeholder| placeholder == name) => Place::Path,
@@ -71,7 +75,11 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
         None => (has_body || !fields.is_empty()).then(|| body::of_fields(spec, &fields)).transpose()?,
     };
     let (media_type, body) = encoded.unzip();
-    headers.extend(media_type.and_then(|media_type| Some((CONTENT_TYPE, HeaderValue::from_str(&media_type).ok()?))));
+    if let Some(media_type) = media_type
+        && let Ok(content_type) = HeaderValue::from_str(&media_type)
+    {
+        headers.insert(CONTENT_TYPE, content_type);
+    }
     Ok(HttpRequest {
         method: tool.method.clone(),
         path: fill_path(tool, &in_path)?,
@@ -81,7 +89,7 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
     })
 }
 
-/// `values` are escaped already.
+/// Fills the tool's path template. `values` holds each placeholder's name and its text, which is escaped already.
 pub fn fill_path(tool: &Tool, values: &[(&str, String)]) -> Result<String> {
     let mut path = String::with_capacity(64);
     for segment in &tool.template.segments {
@@ -90,14 +98,13 @@ pub fn fill_path(tool: &Tool, values: &[(&str, String)]) -> Result<String> {
             match part {
                 Part::Literal(text) => path.extend(utf8_percent_encode(text, NOT_IN_PATH)),
                 Part::Placeholder(name) => {
-                    let value = values.iter().find(|(argument, value)| argument == name && !value.is_empty());
-                    path.push_str(
-                        &value
-                            .ok_or_else(|| {
-                                wrong(format_args!("The argument `{name}` is missing or empty, and the path needs it"))
-                            })?
-                            .1,
-                    );
+                    let found = values.iter().find(|(argument, value)| argument == name && !value.is_empty());
+                    let Some((_, value)) = found else {
+                        return Err(wrong(format_args!(
+                            "The argument `{name}` is missing or empty, and the path needs it"
+                        )));
+                    };
+                    path.push_str(value);
                 }
             }
         }

@@ -35,10 +35,8 @@ pub fn whole(spec: &ToolSpec, argument: &str, value: &Value) -> Result<Encoded> 
             let default = Parameter::default();
             // How a field of the one body argument is sent is declared under `argument.field`.
             let how = |name: &str| spec.parameters.get(&format!("{argument}.{name}")).unwrap_or(&default);
-            of_fields(
-                spec,
-                &object.iter().map(|(name, value)| Field { name, value, how: how(name) }).collect::<Vec<_>>(),
-            )
+            let fields: Vec<_> = object.iter().map(|(name, value)| Field { name, value, how: how(name) }).collect();
+            of_fields(spec, &fields)
         }
         (BodyKind::Text, Value::String(text)) => Ok((media_type.into(), text.clone().into_bytes())),
         (BodyKind::Binary, _) => {
@@ -53,15 +51,16 @@ pub fn whole(spec: &ToolSpec, argument: &str, value: &Value) -> Result<Encoded> 
 pub fn of_fields(spec: &ToolSpec, fields: &[Field<'_>]) -> Result<Encoded> {
     let media_type = media_type(spec);
     match BodyKind::of(media_type) {
-        BodyKind::Json => Ok((
-            media_type.into(),
-            json_bytes(&fields.iter().map(|field| (field.name, field.value)).collect::<IndexMap<_, _>>()),
-        )),
+        BodyKind::Json => {
+            let object: IndexMap<_, _> = fields.iter().map(|field| (field.name, field.value)).collect();
+            Ok((media_type.into(), json_bytes(&object)))
+        }
         BodyKind::Form => {
             let mut pairs = Vec::new();
             let nested = Parameter { style: Some(Style::DeepObject), ..Parameter::default() };
             for Field { name, value, how } in fields {
-                // With no style declared, an object's fields keep their parent's name rather than lose it.
+                // With no style declared, an object is sent as `parent[field]`. The default style would drop the
+                // parent's name.
                 let is_nested =
                     value.is_object() || value.as_array().is_some_and(|items| items.iter().any(Value::is_object));
                 style::pairs(name, value, if is_nested && how.style.is_none() { &nested } else { how }, &mut pairs);
@@ -74,7 +73,8 @@ pub fn of_fields(spec: &ToolSpec, fields: &[Field<'_>]) -> Result<Encoded> {
 }
 
 fn multipart(fields: &[Field<'_>]) -> Result<Encoded> {
-    let (boundary, mut body) = (random_secret("part"), Vec::new());
+    let boundary = random_secret("part");
+    let mut body = Vec::new();
     let quoted = |text: &str| text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
     let mut add = |name: &str, headers: &str, bytes: &[u8]| {
         body.extend(
@@ -88,7 +88,9 @@ fn multipart(fields: &[Field<'_>]) -> Result<Encoded> {
         if has_style {
             let mut pairs = Vec::new();
             style::pairs(name, value, how, &mut pairs);
-            pairs.iter().for_each(|(name, value)| add(&percent_decoded(name), "", percent_decoded(value).as_bytes()));
+            for (name, value) in &pairs {
+                add(&percent_decoded(name), "", percent_decoded(value).as_bytes());
+            }
             continue;
         }
         let parts = match value {

@@ -9,9 +9,9 @@ use super::{HttpRequest, Outgoing, by_arguments, confine, query_pairs, unknown_t
 use crate::catalog::listing::{Listing, Tool};
 use crate::catalog::manifest::{Kind, ToolSpec};
 use crate::catalog::media::BodyKind;
+use crate::catalog::schema::UrlShape;
 use crate::error::Result;
-use crate::text::percent_decoded;
-use crate::text::shortened;
+use crate::text::{percent_decoded, shortened};
 
 /// Beside these, a provider sees only the headers that its tool declares.
 const PASSED_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "range"];
@@ -27,23 +27,23 @@ pub fn prepare<'a>(
     if !path.starts_with('/') || target.contains('#') || path.contains('\\') {
         return Err(wrong("`path` must start with `/`, with any `#` or `\\` in it escaped"));
     }
-    let (segments, pairs) = (path[1..].split('/').map(percent_decoded).collect::<Vec<_>>(), query_pairs(query));
+    let pairs = query_pairs(query);
+    let segments: Vec<String> = path[1..].split('/').map(percent_decoded).collect();
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
     let found = method.parse::<Method>().ok().and_then(|method| listing.route(&method, &segments, &pairs));
     let (tool, _) =
         found.ok_or_else(|| unknown_tool(listing, &format!("tool at {method} {}.", shortened(path, 200))))?;
     let spec = listing.spec(tool);
     if listing.manifest().kind == Kind::Mcp {
-        return Ok((
-            tool,
-            by_arguments(listing, tool, &json_body(body)?.unwrap_or_else(|| Map::new().into()), &Map::new())?,
-        ));
+        let arguments = json_body(body)?.unwrap_or_else(|| Map::new().into());
+        return Ok((tool, by_arguments(listing, tool, &arguments, &Map::new())?));
     }
     let headers = passed_headers(spec, sent_headers);
-    // Other encodings and styles cannot be read back into arguments; there the provider judges, and a refusal is free.
+    // The request is checked against the schema only if the tool uses the default encoding. Other encodings and styles
+    // cannot be read back into arguments, so the provider checks those, and the buyer pays nothing if it refuses.
     if spec.parameters.is_empty() && spec.body.is_none() {
         let kind = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(BodyKind::of);
-        // Many servers read JSON whatever its type is said to be.
+        // Many servers parse a body as JSON whatever its `Content-Type` says, so that is tried for every type.
         let parsed =
             if kind.is_none_or(|kind| kind == BodyKind::Json) { Some(json_body(body)?) } else { json_body(body).ok() };
         let in_form = if parsed.is_none() && kind == Some(BodyKind::Form) {
@@ -56,7 +56,8 @@ pub fn prepare<'a>(
             let in_query = pairs.iter().filter(|pair| !tool.template.fixed_query.contains(pair)).chain(&in_form);
             check(listing, tool, in_path, in_query, parsed.flatten())?;
         } else if body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().starts_with(b"{") {
-            // A lenient parser might take it, unchecked.
+            // The body looks like JSON but did not parse. Refuse it, since a more lenient parser at the provider might
+            // accept arguments that were never checked.
             json_body(body)?;
         }
     }
@@ -96,17 +97,22 @@ fn check<'a>(
         Some(_) => return Ok(()),
         None => Map::new(),
     };
-    let in_query = in_query.map(|(name, text)| ((name.as_str(), text.as_str()), true));
-    for ((name, text), is_query) in in_path.map(|pair| (pair, false)).chain(in_query) {
-        let (is_list, is_text) = listing.url_shape(tool, name).unwrap_or((false, true));
-        let value = if is_text { None } else { serde_json::from_str(text).ok() }.unwrap_or_else(|| Value::from(text));
+    let in_path = in_path.map(|(name, text)| (name, text, false));
+    let in_query = in_query.map(|(name, text)| (name.as_str(), text.as_str(), true));
+    for (name, text, is_query) in in_path.chain(in_query) {
+        let UrlShape { is_list, is_text } =
+            listing.url_shape(tool, name).unwrap_or(UrlShape { is_list: false, is_text: true });
+        let parsed: Option<Value> = if is_text { None } else { serde_json::from_str(text).ok() };
+        let value = parsed.unwrap_or_else(|| Value::from(text));
         match arguments.get_mut(name) {
             Some(Value::Array(items)) if is_list => items.push(value),
-            // The provider might read the one that was not checked.
+            // Only one of two values would be checked, and the provider might read the other.
             Some(other) if is_query && *other != value && listing.declares(tool, name) => {
                 return Err(wrong(format_args!("The argument `{name}` is given twice. Send it once")));
             }
-            _ => drop(arguments.insert(name.into(), if is_list { vec![value].into() } else { value })),
+            _ => {
+                arguments.insert(name.into(), if is_list { vec![value].into() } else { value });
+            }
         }
     }
     listing.check_arguments(tool, &arguments.into())

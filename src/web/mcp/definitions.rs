@@ -1,4 +1,4 @@
-//! The hub's own tools, in words that leave a model needing no other prompt.
+//! The hub's own MCP tools. Their descriptions are written so that a model can use them without any other prompt.
 
 use std::sync::LazyLock;
 
@@ -67,7 +67,9 @@ pub fn payment_arguments() -> [(&'static str, Value); 2] {
 
 fn tool(name: &'static str, description: &'static str, required: &[&str], properties: Value, is_free: bool) -> Tool {
     let mut schema = Map::from_iter([("type".into(), "object".into()), ("properties".into(), properties)]);
-    schema.extend((!required.is_empty()).then(|| ("required".into(), required.into())));
+    if !required.is_empty() {
+        schema.insert("required".into(), required.into());
+    }
     Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(is_free))
 }
 
@@ -81,7 +83,9 @@ pub static TOOLS: LazyLock<[Tool; 4]> = LazyLock::new(|| {
         "method": text("With path: the HTTP method. GET, or POST if there is a body, unless set."),
         "body": { "type": "object", "description": "With path: the JSON body." },
     });
-    payment_arguments().into_iter().for_each(|(name, schema)| call[name] = schema);
+    for (name, schema) in payment_arguments() {
+        call[name] = schema;
+    }
     [
         tool(
             LIST_SERVICES,

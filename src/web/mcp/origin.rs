@@ -1,4 +1,5 @@
-//! Keeps web pages, which a browser lets reach any address, away from the MCP endpoint.
+//! Checks the `Origin` and `Host` of requests to the MCP endpoint. A browser lets any web page send requests to any
+//! address, even `localhost`, so pages that the operator has not allowed must be refused here.
 
 use std::net::IpAddr;
 
@@ -17,7 +18,8 @@ pub fn listed<'a>(request: &'a HttpRequest, hub: &Hub) -> Option<&'a str> {
 }
 
 pub fn check(request: &HttpRequest, hub: &Hub) -> Result<()> {
-    // Only a hub that is known by a loopback address can be reached through DNS rebinding alone.
+    // In DNS rebinding, a page points its own host name at a loopback address. A hub that is known only by such an
+    // address therefore refuses every other `Host`.
     let is_local = hub.settings.public_url.is_none() && hub.settings.listen.ip().is_loopback();
     if is_local && !header(request, "host").is_some_and(is_loopback) {
         return Err(Error::new(

@@ -18,7 +18,8 @@ use crate::ledger::token::{Ancestry, allowed_services};
 const OWN_TOOLS_MAX: usize = 30;
 const SEPARATOR: &str = "__";
 
-/// Each tool of the services that a token is limited to, if there are few, with the name that it is shown under.
+/// The tools of the services that a token is limited to, or none if there are more than `OWN_TOOLS_MAX`. Each is given
+/// as the name that it is shown under, its listing, and its index there.
 pub fn of_token(hub: &Hub, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, usize)> {
     let listings: Vec<_> = allowed_services(ancestry)
         .iter()
@@ -34,17 +35,16 @@ pub fn of_token(hub: &Hub, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, us
         .collect()
 }
 
-/// `service__tool` where that fits and can be read back one way only; otherwise the tool's name with a mark.
+/// `service__tool`, if that is short enough and splits back into the same two parts. Otherwise the tool's name with a
+/// hash appended.
 fn name(service: &str, tool: &str) -> String {
     let joined = [service, SEPARATOR, tool].concat();
     if joined.len() <= TOOL_NAME_MAX && split(&joined) == Some((service, tool)) {
         return joined;
     }
-    names::marked(
-        &tool.split('_').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_"),
-        &format!("{service} {tool}"),
-        TOOL_NAME_MAX,
-    )
+    // Runs of underscores are collapsed, so that the name cannot be mistaken for `service__tool`.
+    let words: Vec<_> = tool.split('_').filter(|word| !word.is_empty()).collect();
+    names::marked(&words.join("_"), &format!("{service} {tool}"), TOOL_NAME_MAX)
 }
 
 pub fn split(name: &str) -> Option<(&str, &str)> {
@@ -68,20 +68,16 @@ pub fn definition(
                 properties.entry(argument).or_insert(described);
             }
         }
-        format!(
-            "{about}\nCosts {}{} USDC, charged only for a result.",
-            if quote.is_exact() { "" } else { "up to " },
-            quote.ceiling
-        )
-        .trim()
-        .into()
+        let up_to = if quote.is_exact() { "" } else { "up to " };
+        format!("{about}\nCosts {up_to}{} USDC, charged only for a result.", quote.ceiling).trim().into()
     };
     let mut tool = Tool::new(name, description, schema);
     tool.annotations = quote.spec().annotations.clone().and_then(|hints| serde_json::from_value(hints.into()).ok());
     tool
 }
 
-/// Takes the hub's two arguments out from among the tool's, unless the tool has its own of that name.
+/// Separates `idempotencyKey` and `maxPrice`, which are for the hub, from the tool's arguments. If the tool declares an
+/// argument with one of those names, it stays with the tool.
 pub fn call_arguments(
     hub: &Hub,
     service: ServiceId,
