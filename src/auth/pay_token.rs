@@ -52,3 +52,32 @@ impl Claims {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Secret;
+
+    const HUB_URL: &str = "https://hub.example.com";
+
+    fn claims() -> Claims {
+        Claims { sub: Account::from("acme"), jti: TokenId::from("tok_1"), exp: 10 }
+    }
+
+    #[test]
+    fn a_token_is_valid_for_its_audience_while_its_secret_is_configured() {
+        let old = Keyring::new(&Secret::new("old"), &[], HUB_URL);
+        let rotating = Keyring::new(&Secret::new("new"), &[Secret::new("old")], HUB_URL);
+        let rotated = Keyring::new(&Secret::new("new"), &[], HUB_URL);
+        let jwt = issue(&claims(), HUB_URL, "books", &old);
+        assert_eq!(verify(&jwt, "books", &rotating).unwrap(), claims());
+        assert!(verify(&jwt, "other books", &rotating).is_err());
+        assert!(verify(&jwt, "books", &rotated).is_err());
+    }
+
+    #[test]
+    fn a_token_is_refused_from_the_instant_it_expires() {
+        assert!(claims().check_unexpired(9_999).is_ok());
+        assert!(claims().check_unexpired(10_000).is_err());
+    }
+}

@@ -45,3 +45,17 @@ impl Role {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Permission::{Build, Govern, Money, Read};
+    use super::Role;
+
+    #[test]
+    fn everyone_reads_and_only_an_owner_governs() {
+        let granted = |role: Role| [Read, Build, Money, Govern].map(|permission| role.may(permission));
+        assert_eq!(granted(Role::Owner), [true, true, true, true]);
+        assert_eq!(granted(Role::Developer), [true, true, false, false]);
+        assert_eq!(granted(Role::Finance), [true, false, true, false]);
+    }
+}

@@ -48,3 +48,17 @@ impl Vault {
         Digest::from_slice(hmac::sign(&self.deriver, &Digest::of_parts(parts).0).as_ref())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Vault;
+
+    #[test]
+    fn sealed_bytes_open_only_with_the_same_key_and_owner() {
+        let vault = Vault::new(b"one key");
+        let sealed = vault.seal("acme_weather", b"s3cret");
+        assert_eq!(vault.open("acme_weather", &sealed), Some(b"s3cret".to_vec()));
+        assert!(vault.open("other_weather", &sealed).is_none());
+        assert!(Vault::new(b"another key").open("acme_weather", &sealed).is_none());
+    }
+}

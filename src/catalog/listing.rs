@@ -268,3 +268,20 @@ impl Counts {
         self.latency_ms.checked_div(self.succeeded)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Counts, Stats};
+
+    #[test]
+    fn saving_counts_leaves_the_totals_unchanged() {
+        let stats = Stats::default();
+        stats.set_shared(Counts { succeeded: 10, failed: 20, latency_ms: 30 });
+        let recorded = Counts { succeeded: 1, failed: 2, latency_ms: 3 };
+        stats.record(recorded);
+        assert!(stats.has_unsaved());
+        assert_eq!(stats.take_unsaved(), recorded);
+        assert!(!stats.has_unsaved());
+        assert_eq!(stats.counts(), Counts { succeeded: 11, failed: 22, latency_ms: 33 });
+    }
+}

@@ -128,3 +128,44 @@ pub fn is_dots(segment: &str) -> bool {
     segment.starts_with(['.', '%'])
         && matches!(percent_decoded(segment).split(';').next().map(str::trim), Some("." | ".."))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn template(text: &str) -> Template {
+        Template::parse(text).unwrap()
+    }
+
+    #[test]
+    fn placeholders_are_captured_and_letter_case_is_ignored() {
+        let report = template("/reports/{year}-{month}.csv");
+        assert_eq!(report.capture(&["Reports", "2027-01.csv"]), Some(vec!["2027", "01"]));
+        assert_eq!(report.capture(&["reports", "2027-01.pdf"]), None);
+    }
+
+    #[test]
+    fn a_literal_segment_further_left_fits_better() {
+        let fit = |text: &str| template(text).fit(&["a", "long"], &[]).unwrap();
+        assert!(fit("/a/long") > fit("/a/{second}"));
+        assert!(fit("/a/{second}") > fit("/{first}/long"));
+    }
+
+    #[test]
+    fn a_fixed_query_fits_best_when_it_was_sent() {
+        let query = [("units".to_owned(), "si".to_owned())];
+        let fit = |text: &str| template(text).fit(&["a"], &query);
+        assert!(fit("/a?units=si") > fit("/a"));
+        assert!(fit("/a") > fit("/a?lang=en"));
+        assert!(fit("/a?lang=en").is_some());
+        assert!(fit("/a?units=us").is_none());
+    }
+
+    #[test]
+    fn dot_segments_are_found_in_every_spelling() {
+        for segment in [".", "..", "%2e%2E", "..;x=1"] {
+            assert!(is_dots(segment), "{segment}");
+        }
+        assert!(!is_dots(".well-known"));
+    }
+}

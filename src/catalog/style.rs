@@ -136,3 +136,34 @@ impl PairBudget {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn query(style: Option<Style>, explode: Option<bool>, value: &Value) -> String {
+        let mut out = Vec::new();
+        pairs("id", value, &Parameter { style, explode, ..Parameter::default() }, &mut out);
+        query_string(&out, "&")
+    }
+
+    #[test]
+    fn a_list_repeats_its_name_unless_a_style_joins_it() {
+        let list = json!([1, "a b"]);
+        assert_eq!(query(None, None, &list), "id=1&id=a%20b");
+        assert_eq!(query(None, Some(false), &list), "id=1,a%20b");
+        assert_eq!(query(Some(Style::PipeDelimited), None, &list), "id=1%7Ca%20b");
+    }
+
+    #[test]
+    fn a_deep_object_names_each_level_in_brackets() {
+        assert_eq!(query(Some(Style::DeepObject), None, &json!({ "a": [true] })), "id%5Ba%5D%5B0%5D=true");
+    }
+
+    #[test]
+    fn a_path_argument_cannot_add_a_segment_or_a_query() {
+        assert_eq!(in_path("id", &json!("a/b?c"), &Parameter::default()), "a%2Fb%3Fc");
+    }
+}

@@ -74,3 +74,29 @@ pub fn for_argument(name: &str, place: &str, is_taken: impl Fn(&str) -> bool) ->
             marked(if legal.is_empty() { place } else { &legal }, &format!("{place} {name}"), ARGUMENT_NAME_MAX)
         })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_are_split_at_capitals_and_punctuation() {
+        assert_eq!(snake_case("getPetByID"), "get_pet_by_id");
+        assert_eq!(snake_case("HTTPStatus"), "http_status");
+        assert_eq!(snake_case("repos/get-content"), "repos_get_content");
+    }
+
+    #[test]
+    fn of_two_names_that_collide_the_legal_one_is_kept() {
+        let names = for_mcp_tools(["get_pet", "get pet"].into_iter());
+        assert_eq!(names[0], "get_pet");
+        assert_eq!(names[1], marked("get_pet", "get pet", TOOL_NAME_MAX));
+    }
+
+    #[test]
+    fn an_argument_is_renamed_only_if_its_name_is_illegal_or_taken() {
+        assert_eq!(for_argument("id", "query", |_| false), "id");
+        assert_eq!(for_argument("date>=", "query", |_| false), "date_gte");
+        assert_eq!(for_argument("id", "query", |name| name == "id"), "query_id");
+    }
+}

@@ -193,3 +193,20 @@ fn check_path(listing: &Listing, tool: &Tool, request: &HttpRequest, pairs: &[(S
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::Target;
+
+    #[test]
+    fn long_integers_with_the_same_hash_have_different_fingerprints() {
+        let call = |id: u64| Target::Tool { name: "get".into(), arguments: json!({ "ids": [id] }), meta: Map::new() };
+        let first = call(1 << 60);
+        let second = call((1 << 60) + 1);
+        let hash = first.hash("acme_orders");
+        assert_eq!(second.hash("acme_orders"), hash);
+        assert_ne!(first.fingerprint(hash, None), second.fingerprint(hash, None));
+    }
+}

@@ -246,3 +246,19 @@ impl Responder {
         self.reply(status, Outcome::Error(fault), 256)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Params;
+
+    #[test]
+    fn only_an_integer_past_64_bits_is_refused() {
+        let is_taken = |number: &str| {
+            let text = r#"{"arguments":{"ids":[{"id":NUMBER}]}}"#.replace("NUMBER", number);
+            Params::parse(&text).is_ok()
+        };
+        assert!(is_taken("18446744073709551615"));
+        assert!(is_taken("1e30"));
+        assert!(!is_taken("18446744073709551616"));
+    }
+}
