@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicU64;
 use clap::Args;
 use serde_json::json;
 
+use super::flags::SettingFlags;
 use super::output::Output;
 use super::progress;
-use super::run::SettingFlags;
 use crate::actors::hub::{ADMIN_KEY_FILE, MOVED_FILE, SECRET_FILE, make_folder, open_database};
 use crate::database::{self, Database};
 use crate::error::{Error, Result};
