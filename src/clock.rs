@@ -8,6 +8,10 @@ pub const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub const DAY_MS: i64 = 24 * HOUR_MS;
 
 pub fn now_ms() -> i64 {
+    #[cfg(test)]
+    if let Some(now_ms) = simulated::now_ms() {
+        return now_ms;
+    }
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }
 
@@ -44,4 +48,38 @@ pub fn month_number(at_ms: i64) -> i64 {
 
 pub fn month_start_ms(month_number: i64) -> i64 {
     NaiveDate::from_ymd_opt((month_number / 12) as i32, (month_number % 12) as u32 + 1, 1).map_or(0, midnight_ms)
+}
+
+/// Lets the simulator run this thread's wall clock off tokio's paused one.
+#[cfg(test)]
+pub mod simulated {
+    use std::cell::Cell;
+
+    use tokio::time::Instant;
+
+    #[derive(Clone, Copy)]
+    pub struct Clock {
+        pub started: Instant,
+        /// What the clock showed at `started`.
+        pub origin_ms: i64,
+    }
+
+    impl Clock {
+        pub fn now_ms(self) -> i64 {
+            self.origin_ms + self.started.elapsed().as_millis() as i64
+        }
+    }
+
+    thread_local! {
+        static CLOCK: Cell<Option<Clock>> = const { Cell::new(None) };
+    }
+
+    /// Returns the clock that was in use.
+    pub fn replace(clock: Option<Clock>) -> Option<Clock> {
+        CLOCK.replace(clock)
+    }
+
+    pub(super) fn now_ms() -> Option<i64> {
+        CLOCK.get().map(Clock::now_ms)
+    }
 }

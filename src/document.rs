@@ -78,13 +78,13 @@ impl Fault {
     }
 
     fn at_line(self, line: Option<u64>) -> Error {
-        let place = match (self.field.as_str(), line) {
-            ("", None) => String::new(),
-            ("", Some(line)) => format!("At line {line}: "),
-            (field, None) => format!("`{field}`: "),
-            (field, Some(line)) => format!("`{field}` at line {line}: "),
-        };
-        Error::invalid(format!("{place}{}.", self.problem.trim_end_matches('.')))
+        let problem = self.problem.trim_end_matches('.');
+        match (self.field.as_str(), line) {
+            ("", None) => Error::invalid(format!("{problem}.")),
+            ("", Some(line)) => Error::invalid(format!("At line {line}: {problem}.")),
+            (field, None) => Error::of_field(field, format!(": {problem}.")),
+            (field, Some(line)) => Error::of_field(field, format!(" at line {line}: {problem}.")),
+        }
     }
 }
 

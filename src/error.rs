@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::json::json_value;
+use crate::money::Amount;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -70,27 +70,76 @@ codes! {
     UpstreamTimeout "upstream_timeout" 504 true "The provider did not answer in time.";
 }
 
+/// Its `Display` is the wording for programs and agents. The console words it for people, from [`Self::fact`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error {
     pub code: Code,
+    /// What went wrong, and what to do next. No code reads it.
     pub message: String,
-    /// Facts for programs, such as `retryAfterMs`; boxed to keep every `Result` small.
+    /// The error ended a call with no money moved, which its wording then says.
+    #[serde(rename = "uncharged", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncharged: bool,
+    #[serde(skip)]
+    pub fact: Option<Box<Fact>>,
+    /// Fields for programs, such as `retryAfterMs`; boxed to keep every `Result` small.
     #[serde(flatten)]
     pub details: Box<Map<String, Value>>,
 }
 
+/// What an interface needs in order to say an error in its own terms.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// The value of this input field is wrong. `problem` is the message without the field's name.
+    WrongField {
+        name: String,
+        problem: String,
+    },
+    NeedsOperator,
+    /// Only a member of an account, with one of these roles, may do it.
+    NeedsRole(Vec<&'static str>),
+    /// The call costs up to this much, and came with nothing to pay with.
+    NeedsPayment {
+        price: Amount,
+    },
+    /// A payout asked for more than `ready`, while `too_recent` has yet to wait out the delay.
+    EarningsTooRecent {
+        ready: Amount,
+        too_recent: Amount,
+        delay_seconds: u32,
+    },
+    DatabaseIsAway,
+}
+
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), details: Box::default() }
+        Self { code, message: message.into(), is_uncharged: false, fact: None, details: Box::default() }
     }
 
-    /// A call that ended with no money moved, which the message then says.
-    pub fn uncharged(code: Code, message: impl fmt::Display) -> Self {
-        Self::new(code, format!("{message} Nothing was charged."))
+    /// A call that ended with no money moved.
+    pub fn uncharged(code: Code, message: impl Into<String>) -> Self {
+        Self { is_uncharged: true, ..Self::new(code, message) }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(Code::InvalidArguments, message)
+    }
+
+    /// A wrong input field. `problem` follows the field's name in the message, so it starts with a space or a colon.
+    pub fn of_field(name: &str, problem: impl Into<String>) -> Self {
+        let problem = problem.into();
+        Self::invalid(format!("`{name}`{problem}")).because(Fact::WrongField { name: name.into(), problem })
+    }
+
+    pub fn because(self, fact: Fact) -> Self {
+        Self { fact: Some(Box::new(fact)), ..self }
+    }
+
+    pub fn is_database_away(&self) -> bool {
+        self.fact.as_deref() == Some(&Fact::DatabaseIsAway)
+    }
+
+    pub fn is_retryable(&self) -> bool {
+        self.details.get("retryable").and_then(Value::as_bool).unwrap_or(self.code.retryable())
     }
 
     pub fn not_found(what: &str, id: &str) -> Self {
@@ -104,7 +153,7 @@ impl Error {
     }
 
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
-        self.details.insert(name.into(), json_value(&value));
+        self.details.insert(name.into(), json!(value));
         self
     }
 
@@ -118,7 +167,7 @@ impl Error {
     }
 
     pub fn body(&self) -> Value {
-        let mut error = json!({ "code": self.code, "message": self.message, "retryable": self.code.retryable() });
+        let mut error = json!({ "code": self.code, "message": self.to_string(), "retryable": self.code.retryable() });
         for (name, value) in self.details.iter() {
             error[name] = value.clone();
         }
@@ -128,7 +177,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.message)
+        out.write_str(&self.message)?;
+        if self.is_uncharged { out.write_str(" Nothing was charged.") } else { Ok(()) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Typed ids and names.
+//! A type for each kind of id, so that one cannot be passed where another is meant.
 
 use std::borrow::{Borrow, Cow};
 use std::fmt;
@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
+use crate::random;
 
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
+/// Declares types that are text underneath.
 macro_rules! text_types {
-    ($($(#[$doc:meta])* $name:ident),*) => {$(
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
@@ -58,27 +60,131 @@ macro_rules! text_types {
                 json_schema!({ "type": "string" })
             }
         }
+
+        impl TextId for $name {}
     )*};
 }
 
+/// Declares ids that the hub generates, each with the prefix that it starts with.
+macro_rules! generated_ids {
+    ($($(#[$doc:meta])* $name:ident = $prefix:literal,)*) => {
+        text_types! { $($(#[$doc])* $name,)* }
+
+        $(impl $name {
+            /// A new id. Ids sort by time, so that indexes grow at one end.
+            pub fn new(now_ms: i64) -> Self {
+                Self(time_ordered($prefix, now_ms))
+            }
+
+            /// The same id for the same cause, so that a retry finds the first record.
+            pub fn derived(cause: Digest) -> Self {
+                Self(encode($prefix, cause.leading_bits(), 20))
+            }
+        })*
+    };
+}
+
+/// Any of the types in this file.
+pub trait TextId: for<'a> From<&'a str> + Deref<Target = str> {}
+
 text_types! {
-    /// A tenant's name.
+    /// An account's name.
     Account,
     /// `<account>_<name>`.
     ServiceId,
     /// A pay token's id, which is the `jti` of its JWT.
     TokenId,
-    /// The id of a journal entry or another record, with a prefix that says which: `chg_`, `dep_`...
-    Id
+    /// A journal entry's id. Its prefix is an [`EntryKind`]. A hold has the id of the entry that it will become.
+    EntryId,
+    /// Stripe's id for a dispute or a refund.
+    ReversalId,
+}
+
+generated_ids! {
+    ApprovalId = "apr",
+    ChangeId = "log",
+    /// A registered OAuth client.
+    ClientId = "cli",
+    /// One event on its way to one webhook.
+    DeliveryId = "msg",
+    /// One sending of a console form.
+    FormId = "frm",
+    /// A person's OAuth consent.
+    GrantId = "grt",
+    HubId = "hub",
+    InvitationId = "inv",
+    /// An API key. The key itself is a secret, and is not an id.
+    KeyId = "kid",
+    LoginId = "ses",
+    MemberId = "mem",
+    PayoutId = "pay",
+    /// One running process of a hub.
+    ReplicaId = "rep",
+    RevisionId = "rev",
+    WebhookId = "whk",
+    /// One connection that writes to Redis.
+    WriterId = "wtr",
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum EntryKind {
+    Charge,
+    Chargeback,
+    /// A card payment that Stripe is asked to take, which is never journaled under this id.
+    Checkout,
+    Correction,
+    Deposit,
+    Refund,
+    /// An entry that moves no money.
+    Event,
+    /// A provider's test call, which is never journaled.
+    Test,
+}
+
+impl EntryKind {
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Charge => "chg",
+            Self::Chargeback => "cbk",
+            Self::Checkout => "cko",
+            Self::Correction => "cor",
+            Self::Deposit => "dep",
+            Self::Refund => "ref",
+            Self::Event => "evt",
+            Self::Test => "test",
+        }
+    }
+}
+
+impl EntryId {
+    pub fn new(kind: EntryKind, now_ms: i64) -> Self {
+        Self(time_ordered(kind.prefix(), now_ms))
+    }
+
+    /// The same id for the same cause, so that the entry is recorded only once.
+    pub fn derived(kind: EntryKind, cause: Digest) -> Self {
+        Self(encode(kind.prefix(), cause.leading_bits(), 20))
+    }
 }
 
 impl Account {
+    /// Stands for the whole hub where an account is expected: in a stop, and as the operators' team.
+    pub const HUB: &str = "*";
+
+    pub fn hub() -> Self {
+        Self::HUB.into()
+    }
+
+    pub fn is_hub(&self) -> bool {
+        self.0 == Self::HUB
+    }
+
     pub fn parse(name: &str) -> Result<Self> {
-        let legal = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        if !legal || !(2..=24).contains(&name.len()) {
-            return Err(Error::invalid(format!(
-                "`name`: `{name}` is not an account name. Use 2 to 24 lower-case letters, digits or hyphens."
-            )));
+        let is_legal = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        if !is_legal || !(2..=24).contains(&name.len()) {
+            let problem =
+                format!(": `{name}` is not an account name. Use 2 to 24 lower-case letters, digits or hyphens.");
+            return Err(Error::of_field("name", problem));
         }
         Ok(name.into())
     }
@@ -98,36 +204,34 @@ impl ServiceId {
         Self(format_compact!("{account}_{name}"))
     }
 
+    /// The name of the account that sells the service.
+    pub fn provider(&self) -> &str {
+        self.split('_').next().unwrap_or_default()
+    }
+
     pub fn account(&self) -> Account {
-        self.split('_').next().unwrap_or_default().into()
+        self.provider().into()
     }
 }
 
 impl TokenId {
     pub fn random() -> Self {
-        Self(encode("tok", rand::random(), 16))
+        Self(encode("tok", random::value(), 16))
     }
 
-    pub fn derived(digest: Digest) -> Self {
-        Self(encode("tok", digest.leading_bits(), 16))
-    }
-}
-
-impl Id {
-    /// Ids sort by time, so that indexes grow at one end.
-    pub fn new(prefix: &str, now_ms: i64) -> Self {
-        Self(encode(prefix, (now_ms as u128) << 55 | u128::from(rand::random::<u64>() >> 9), 20))
-    }
-
-    /// The same id for the same cause, so that a repeat finds the first record.
-    pub fn derived(prefix: &str, digest: Digest) -> Self {
-        Self(encode(prefix, digest.leading_bits(), 20))
+    pub fn derived(cause: Digest) -> Self {
+        Self(encode("tok", cause.leading_bits(), 16))
     }
 }
 
 /// A bearer secret of 250 bits.
 pub fn random_secret(prefix: &str) -> String {
-    format!("{}{}", encode(prefix, rand::random(), 25), &encode("", rand::random(), 25)[1..])
+    format!("{}{}", encode(prefix, random::value(), 25), &encode("", random::value(), 25)[1..])
+}
+
+/// The time in the high bits, then 55 random bits.
+fn time_ordered(prefix: &str, now_ms: i64) -> CompactString {
+    encode(prefix, (now_ms as u128) << 55 | u128::from(random::value::<u64>() >> 9), 20)
 }
 
 fn encode(prefix: &str, bits: u128, length: u32) -> CompactString {

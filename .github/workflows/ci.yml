@@ -37,6 +37,7 @@ jobs:
             target
           key: cargo-${{ runner.os }}-${{ hashFiles('Cargo.lock') }}
       - name: Fetch the real API descriptions
+        if: vars.CORPUS_REPOSITORY != ''
         uses: actions/checkout@v4
         with:
           repository: ${{ vars.CORPUS_REPOSITORY }}
@@ -44,4 +45,4 @@ jobs:
           persist-credentials: false
       - run: .ci/run
         env:
-          STALLAGE_SHARED: ${{ github.workspace }}/.tools/corpus
+          STALLAGE_SHARED: ${{ vars.CORPUS_REPOSITORY != '' && format('{0}/.tools/corpus', github.workspace) || '' }}

@@ -1,72 +1,75 @@
-//! What protects a provider, and the hub from it: a bound on calls in flight, and a circuit breaker for each service.
-
-use std::sync::Arc;
-
-use foldhash::HashMap;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+//! A circuit breaker, which holds calls back from a service that keeps failing.
 
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, ServiceId};
+use crate::ids::Account;
 
 const FAILURES_TO_OPEN: u32 = 15;
 const OPEN_FOR_MS: i64 = 5000;
 
-/// One for each provider, shared by its actors on all workers.
-pub struct Gate {
-    slots: Arc<Semaphore>,
-    /// Only services whose last call failed have one.
-    breakers: Mutex<HashMap<ServiceId, Breaker>>,
-}
-
-/// Counts failures in a row. Once open, it lets one call through after each pause, and any success closes it.
-struct Breaker {
+/// Counts failures in a row. Once open, it lets one call through after each pause. Any success ends it.
+pub struct Breaker {
     failures: u32,
     /// While all failures are one buyer's, it opens only for that buyer, who may simply be sending what crashes the API.
     only_for: Option<Account>,
     open_until_ms: i64,
 }
 
-impl Gate {
-    pub fn new(concurrency: usize) -> Self {
-        Self { slots: Semaphore::new(concurrency).into(), breakers: Mutex::default() }
+impl Breaker {
+    pub fn new(first_buyer: Account) -> Self {
+        Self { failures: 0, only_for: Some(first_buyer), open_until_ms: 0 }
     }
 
-    pub fn enter(&self, service: &ServiceId, buyer: &Account, now_ms: i64) -> Result<OwnedSemaphorePermit> {
-        if let Some(breaker) = self.breakers.lock().get_mut(service)
-            && breaker.failures >= FAILURES_TO_OPEN
-            && breaker.only_for.as_ref().is_none_or(|only| only == buyer)
-        {
-            if now_ms < breaker.open_until_ms {
-                let message = "The provider keeps failing, so calls to it are held back for a moment. Try again, or choose another service.";
-                return Err(Error::uncharged(Code::Unavailable, message).retry_after_ms(breaker.open_until_ms - now_ms));
-            }
-            breaker.open_until_ms = now_ms + OPEN_FOR_MS;
+    pub fn admit(&mut self, buyer: &Account, now_ms: i64) -> Result<()> {
+        if self.failures < FAILURES_TO_OPEN || self.only_for.as_ref().is_some_and(|only| only != buyer) {
+            return Ok(());
         }
-        self.slots.clone().try_acquire_owned().map_err(|_| {
-            Error::uncharged(Code::Unavailable, "The provider has too many calls in flight. Try again shortly.")
-                .retry_after_ms(1000)
-        })
-    }
-
-    pub fn report(&self, service: &ServiceId, buyer: &Account, is_down: bool, now_ms: i64) {
-        let mut breakers = self.breakers.lock();
-        if !is_down {
-            breakers.remove(service);
-            return;
+        if now_ms < self.open_until_ms {
+            let message = "The provider keeps failing, so calls to it are held back for a moment. Try again, or choose \
+                           another service.";
+            return Err(Error::uncharged(Code::Unavailable, message).retry_after_ms(self.open_until_ms - now_ms));
         }
-        let breaker = breakers.entry(service.clone()).or_insert_with(|| Breaker {
-            failures: 0,
-            only_for: Some(buyer.clone()),
-            open_until_ms: 0,
-        });
-        breaker.only_for.take_if(|only| only != buyer);
-        breaker.failures = breaker.failures.saturating_add(1);
-        breaker.open_until_ms = now_ms + OPEN_FOR_MS;
+        self.open_until_ms = now_ms + OPEN_FOR_MS;
+        Ok(())
     }
 
-    /// A new version may have fixed what was failing.
-    pub fn forgive(&self, service: &ServiceId) {
-        self.breakers.lock().remove(service);
+    pub fn count_failure(&mut self, buyer: &Account, now_ms: i64) {
+        self.only_for.take_if(|only| only != buyer);
+        self.failures = self.failures.saturating_add(1);
+        self.open_until_ms = now_ms + OPEN_FOR_MS;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn opened_by(buyer: &Account) -> Breaker {
+        let mut breaker = Breaker::new(buyer.clone());
+        for _ in 0..FAILURES_TO_OPEN {
+            assert!(breaker.admit(buyer, 0).is_ok());
+            breaker.count_failure(buyer, 0);
+        }
+        breaker
+    }
+
+    #[test]
+    fn an_open_breaker_lets_one_call_through_after_each_pause() {
+        let buyer = Account::from("ann");
+        let mut breaker = opened_by(&buyer);
+
+        let admitted = [OPEN_FOR_MS - 1, OPEN_FOR_MS, OPEN_FOR_MS].map(|now_ms| breaker.admit(&buyer, now_ms).is_ok());
+
+        assert_eq!(admitted, [false, true, false]);
+    }
+
+    #[test]
+    fn one_buyers_failures_hold_back_others_only_once_they_fail_too() {
+        let other = Account::from("bob");
+        let mut breaker = opened_by(&"ann".into());
+        assert!(breaker.admit(&other, 1).is_ok());
+
+        breaker.count_failure(&other, 1);
+
+        assert!(breaker.admit(&other, 2).is_err());
     }
 }

@@ -1,163 +1,302 @@
-//! The provider actor: one for each active provider. It changes the provider's services and makes its upstream calls.
+//! The provider actor: one for each provider, in the whole process. It makes the changes to each of the provider's
+//! services one at a time, and owns their circuit breakers and their sessions with MCP servers.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use actix::{Actor, Context, Handler, Message, ResponseFuture};
-use tokio::sync::OwnedSemaphorePermit;
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, MessageResult, WrapFuture};
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use parking_lot::RwLock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::breaker::Gate;
-use super::hub::Hub;
-use crate::catalog::listing::Counts;
-use crate::catalog::request::Outgoing;
+use super::breaker::Breaker;
+use super::{ask, start};
+use crate::books::Listings;
 use crate::catalog::{Listing, Revision};
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id, ServiceId};
-use crate::ledger::command::Command;
-use crate::upstream::provider::{Exchange, Visit};
-use crate::upstream::{Client, Failure};
-use crate::x402::payer::Paywalled;
+use crate::ids::{Account, RevisionId, ServiceId};
+use crate::ledger::entry::Change;
+use crate::upstream::call::{McpSessions, SessionSlot};
 
-pub struct Provider {
-    hub: Arc<Hub>,
-    client: Client,
-    gate: Arc<Gate>,
+/// Over all providers.
+const MCP_SESSIONS_MAX: usize = 20_000;
+const QUEUED_CHANGES_MAX: usize = 256;
+
+/// Finds each provider's actor, and starts it on first use.
+pub struct Providers {
+    by_account: RwLock<HashMap<Account, Arc<ProviderHandle>>>,
+    listings: Arc<Listings>,
+    concurrency: usize,
+    mcp_places: Arc<Semaphore>,
 }
 
-impl Provider {
-    pub fn new(hub: Arc<Hub>, client: Client, account: &Account) -> Self {
-        let concurrency = hub.settings.provider_concurrency.get() as usize;
-        let gate = hub.gates.lock().entry(account.clone()).or_insert_with(|| Gate::new(concurrency).into()).clone();
-        Self { hub, client, gate }
-    }
+/// How calls on any thread reach a provider's actor.
+pub struct ProviderHandle {
+    actor: Addr<Provider>,
+    /// A bulkhead: it bounds the calls in flight, so that one slow provider cannot take the whole replica.
+    bulkhead: Arc<Semaphore>,
+    view: Arc<View>,
+}
 
-    /// The hub's own `/healthz` may be sold even at a private address, so that any install has a paid smoke test.
-    fn client_for(&self, visit: &Visit) -> Client {
-        let is_health = matches!(&*visit.outgoing, Outgoing::Http(request) if request.path == "/healthz");
-        let is_own = || visit.listing.tools[visit.tool].base.as_str().trim_end_matches('/') == self.hub.url();
-        if is_health && is_own() { self.hub.operator_client.clone() } else { self.client.clone() }
-    }
+/// What the actor shows to calls, so that one to a healthy provider need not wait for another thread. Only the actor writes it.
+#[derive(Default)]
+struct View {
+    has_breakers: AtomicBool,
+    mcp_sessions: RwLock<IndexMap<String, KeptSession>>,
+}
+
+struct KeptSession {
+    slot: SessionSlot,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+struct Provider {
+    listings: Arc<Listings>,
+    view: Arc<View>,
+    mcp_places: Arc<Semaphore>,
+    /// Only services whose last call failed have one.
+    breakers: HashMap<ServiceId, Breaker>,
+    /// The changes that wait, for each service that is being changed.
+    queues: HashMap<ServiceId, VecDeque<Revise>>,
 }
 
 impl Actor for Provider {
     type Context = Context<Self>;
 }
 
-#[derive(Message)]
-#[rtype(result = "Result<Invoked>")]
-pub struct Invoke {
-    pub visit: Box<Visit>,
-    pub buyer: Account,
-    /// A provider's own test does not count in its success rate.
-    pub is_test: bool,
-}
-
-pub struct Invoked {
-    pub exchange: Exchange,
-    /// A stream keeps its place among the provider's calls until it ends.
-    pub slot: Option<OwnedSemaphorePermit>,
-}
-
-impl Paywalled for Invoked {
-    fn challenge(&self) -> Option<serde_json::Value> {
-        self.exchange.challenge()
+impl Providers {
+    pub fn new(listings: Arc<Listings>, concurrency: usize) -> Self {
+        Self {
+            by_account: RwLock::default(),
+            listings,
+            concurrency,
+            mcp_places: Semaphore::new(MCP_SESSIONS_MAX).into(),
+        }
     }
 
-    fn receipt(&self) -> Option<serde_json::Value> {
-        self.exchange.receipt()
+    pub fn get(&self, account: &Account) -> Arc<ProviderHandle> {
+        if let Some(handle) = self.by_account.read().get(account) {
+            return handle.clone();
+        }
+        let start_actor = || {
+            let view = Arc::<View>::default();
+            let provider = Provider {
+                listings: self.listings.clone(),
+                view: view.clone(),
+                mcp_places: self.mcp_places.clone(),
+                breakers: HashMap::default(),
+                queues: HashMap::default(),
+            };
+            Arc::new(ProviderHandle { actor: start(provider), bulkhead: Semaphore::new(self.concurrency).into(), view })
+        };
+        self.by_account.write().entry(account.clone()).or_insert_with(start_actor).clone()
     }
 }
 
-impl Handler<Invoke> for Provider {
-    type Result = ResponseFuture<Result<Invoked>>;
-
-    fn handle(&mut self, Invoke { visit, buyer, is_test }: Invoke, _: &mut Context<Self>) -> Self::Result {
-        let (hub, client, gate) = (self.hub.clone(), self.client_for(&visit), self.gate.clone());
-        Box::pin(async move {
-            let (listing, started) = (&visit.listing, Instant::now());
-            let slot = gate.enter(listing.id(), &buyer, visit.stamp.now_ms)?;
-            let exchange = visit.make(&client, &hub.mcp_sessions).await;
-            let (counts, is_down) = judge(&exchange, started.elapsed().as_millis() as u64);
-            listing.stats.record(if is_test { Counts::default() } else { counts });
-            gate.report(listing.id(), &buyer, is_down, hub.now_ms());
-            match exchange {
-                Ok(exchange) => {
-                    Ok(Invoked { slot: matches!(exchange, Exchange::Stream(..)).then_some(slot), exchange })
-                }
-                Err(Failure::Timeout) => {
-                    let waited_ms = listing.manifest().timeout_ms();
-                    Err(Error::uncharged(
-                        Code::UpstreamTimeout,
-                        format!("The provider did not answer within {waited_ms} ms. Try again."),
-                    ))
-                }
-                Err(failure) => {
-                    let cause = listing.redactor.text(&failure.to_string()).into_owned();
-                    let error = Error::uncharged(
-                        Code::UpstreamError,
-                        format!("The provider failed: {cause}. Try later, or choose another service."),
-                    );
-                    Err(if matches!(failure, Failure::Unreachable(_) | Failure::CutOff) {
-                        error.transient()
-                    } else {
-                        error
-                    })
-                }
-            }
+impl ProviderHandle {
+    /// A place among the provider's calls in flight, if it has room and the service's breaker lets the call through.
+    pub async fn enter(&self, service: &ServiceId, buyer: &Account) -> Result<OwnedSemaphorePermit> {
+        if self.view.has_breakers.load(Ordering::Acquire) {
+            Box::pin(ask(&self.actor, AskBreaker { service: service.clone(), buyer: buyer.clone() })).await??;
+        }
+        self.bulkhead.clone().try_acquire_owned().map_err(|_| {
+            Error::uncharged(Code::Unavailable, "The provider has too many calls in flight. Try again shortly.")
+                .retry_after_ms(1000)
         })
     }
-}
 
-/// How an exchange counts in the service's success rate, and whether it shows the provider to be down. A 4xx says more
-/// about the request than about the provider, so it counts as neither.
-fn judge(exchange: &Result<Exchange, Failure>, latency_ms: u64) -> (Counts, bool) {
-    let (succeeded, failed) =
-        (Counts { succeeded: 1, failed: 0, latency_ms }, Counts { failed: 1, ..Counts::default() });
-    match exchange {
-        Ok(Exchange::Http(answer) | Exchange::Stream(answer, _)) => match answer.status.as_u16() {
-            200..=299 => (succeeded, false),
-            500.. => (failed, true),
-            300..=399 | 401 | 429 => (failed, false),
-            _ => (Counts::default(), false),
-        },
-        Ok(Exchange::Mcp(Ok(result))) if result["isError"] != true => (succeeded, false),
-        Ok(Exchange::Mcp(answer)) if answer.challenge().is_some() => (Counts::default(), false),
-        Ok(Exchange::Mcp(_)) | Err(Failure::TooLarge(_)) => (failed, false),
-        Err(_) => (failed, true),
+    pub async fn report(&self, service: &ServiceId, buyer: &Account, is_down: bool) {
+        if is_down || self.view.has_breakers.load(Ordering::Acquire) {
+            let _ =
+                Box::pin(ask(&self.actor, Report { service: service.clone(), buyer: buyer.clone(), is_down })).await;
+        }
+    }
+
+    /// Changes a service, after the changes that came before. `edit` is given a copy of the current revision.
+    pub async fn revise(
+        &self,
+        service: ServiceId,
+        edit: impl FnOnce(&mut Revision) -> Result<Edited> + Send + 'static,
+    ) -> Result<Arc<Listing>> {
+        let (done, outcome) = oneshot::channel();
+        self.actor.do_send(Revise { service, edit: Box::new(edit), done });
+        outcome.await.map_err(Error::internal)?
     }
 }
 
-pub type Change = Box<dyn FnOnce(&mut Revision) -> Result<bool> + Send>;
+impl McpSessions for ProviderHandle {
+    async fn slot(&self, key: &str) -> SessionSlot {
+        if let Some(kept) = self.view.mcp_sessions.read().get(key) {
+            return kept.slot.clone();
+        }
+        ask(&self.actor, KeepSession { key: key.into() }).await.unwrap_or_default()
+    }
+
+    async fn forget(&self, key: &str, slot: SessionSlot) {
+        let _ = ask(&self.actor, ForgetSession { key: key.into(), slot }).await;
+    }
+}
 
 #[derive(Message)]
-#[rtype(result = "Result<Arc<Listing>>")]
-pub struct Revise {
-    pub service: ServiceId,
-    pub change: Change,
+#[rtype(result = "Result<()>")]
+struct AskBreaker {
+    service: ServiceId,
+    buyer: Account,
+}
+
+impl Handler<AskBreaker> for Provider {
+    type Result = Result<()>;
+
+    fn handle(&mut self, AskBreaker { service, buyer }: AskBreaker, _: &mut Context<Self>) -> Self::Result {
+        self.breakers.get_mut(&service).map_or(Ok(()), |breaker| breaker.admit(&buyer, self.listings.now_ms()))
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Report {
+    service: ServiceId,
+    buyer: Account,
+    is_down: bool,
+}
+
+impl Handler<Report> for Provider {
+    type Result = ();
+
+    fn handle(&mut self, Report { service, buyer, is_down }: Report, _: &mut Context<Self>) {
+        if !is_down {
+            return self.end_breaker(&service);
+        }
+        let breaker = self.breakers.entry(service).or_insert_with(|| Breaker::new(buyer.clone()));
+        breaker.count_failure(&buyer, self.listings.now_ms());
+        self.view.has_breakers.store(true, Ordering::Release);
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "SessionSlot")]
+struct KeepSession {
+    key: String,
+}
+
+impl Handler<KeepSession> for Provider {
+    type Result = MessageResult<KeepSession>;
+
+    fn handle(&mut self, KeepSession { key }: KeepSession, _: &mut Context<Self>) -> Self::Result {
+        let mut sessions = self.view.mcp_sessions.write();
+        // When the replica is full, the provider gives up its own oldest session.
+        if self.mcp_places.available_permits() == 0 && !sessions.contains_key(&key) {
+            sessions.shift_remove_index(0);
+        }
+        let new =
+            || KeptSession { slot: SessionSlot::default(), _place: self.mcp_places.clone().try_acquire_owned().ok() };
+        MessageResult(sessions.entry(key).or_insert_with(new).slot.clone())
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct ForgetSession {
+    key: String,
+    slot: SessionSlot,
+}
+
+impl Handler<ForgetSession> for Provider {
+    type Result = ();
+
+    fn handle(&mut self, ForgetSession { key, slot }: ForgetSession, _: &mut Context<Self>) {
+        let mut sessions = self.view.mcp_sessions.write();
+        if sessions.get(&key).is_some_and(|kept| Arc::ptr_eq(&kept.slot, &slot)) {
+            sessions.shift_remove(&key);
+        }
+    }
+}
+
+/// What an edit did to a revision, with the line for the log of changes.
+pub enum Edited {
+    Nothing,
+    OnlyPauses(Change),
+    More(Change),
+}
+
+type Edit = Box<dyn FnOnce(&mut Revision) -> Result<Edited> + Send>;
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Revise {
+    service: ServiceId,
+    edit: Edit,
+    done: oneshot::Sender<Result<Arc<Listing>>>,
 }
 
 impl Handler<Revise> for Provider {
-    type Result = ResponseFuture<Result<Arc<Listing>>>;
+    type Result = ();
 
-    fn handle(&mut self, Revise { service, change }: Revise, _: &mut Context<Self>) -> Self::Result {
-        let (hub, gate) = (self.hub.clone(), self.gate.clone());
-        Box::pin(async move {
-            let (current, now_ms) = (hub.current_listing(&service).await?, hub.now_ms());
-            let mut revision = current.as_ref().map(|listing| listing.revision.clone()).unwrap_or_default();
-            (revision.service, revision.price_changes) = (service.clone(), Vec::new());
-            if !change(&mut revision)? {
-                hub.books.flush().await?;
-                return current.ok_or_else(|| Error::not_found("service", &service));
+    fn handle(&mut self, revise: Revise, context: &mut Context<Self>) {
+        match self.queues.get_mut(&revise.service) {
+            None => {
+                self.queues.insert(revise.service.clone(), VecDeque::new());
+                self.begin(revise, context);
             }
-            (revision.id, revision.number, revision.at_ms) = (Id::new("rev", now_ms), revision.number + 1, now_ms);
-            let listing = Listing::new(revision, &hub.vault)?;
-            hub.books.database.save_revision(&listing.revision).await?;
-            let from = current.as_ref().map(|listing| &listing.revision.id);
-            hub.books
-                .commit(Command::revise_service(service.clone(), from, listing.revision.id.clone(), now_ms))
-                .await?;
-            gate.forgive(&service);
-            Ok(hub.catalog.insert(listing, None))
-        })
+            Some(queue) if queue.len() < QUEUED_CHANGES_MAX => queue.push_back(revise),
+            Some(_) => {
+                let message = format!("{QUEUED_CHANGES_MAX} changes to this service are waiting. Try again shortly.");
+                let _ = revise.done.send(Err(Error::new(Code::RateLimited, message).retry_after_ms(1000)));
+            }
+        }
     }
+}
+
+impl Provider {
+    fn end_breaker(&mut self, service: &ServiceId) {
+        self.breakers.remove(service);
+        self.view.has_breakers.store(!self.breakers.is_empty(), Ordering::Release);
+    }
+
+    /// Makes one change, and then the next one that waits for the same service.
+    fn begin(&mut self, Revise { service, edit, done }: Revise, context: &mut Context<Self>) {
+        let change = apply(self.listings.clone(), service.clone(), edit).into_actor(self);
+        context.spawn(change.map(move |outcome, provider, context| {
+            // A new version may have mended what was failing.
+            if matches!(outcome, Ok(Applied { is_changed: true, .. })) {
+                provider.end_breaker(&service);
+            }
+            let _ = done.send(outcome.map(|applied| applied.listing));
+            match provider.queues.get_mut(&service).and_then(VecDeque::pop_front) {
+                Some(next) => provider.begin(next, context),
+                None => drop(provider.queues.remove(&service)),
+            }
+        }));
+    }
+}
+
+struct Applied {
+    listing: Arc<Listing>,
+    is_changed: bool,
+}
+
+async fn apply(listings: Arc<Listings>, service: ServiceId, edit: Edit) -> Result<Applied> {
+    let current = listings.current(&service).await?;
+    let now_ms = listings.now_ms();
+    let mut revision = current.as_ref().map(|listing| listing.revision.clone()).unwrap_or_default();
+    revision.service = service.clone();
+    revision.price_changes = Vec::new();
+    let (next, change) = match edit(&mut revision)? {
+        Edited::Nothing => {
+            return Ok(Applied {
+                listing: current.ok_or_else(|| Error::not_found("service", &service))?,
+                is_changed: false,
+            });
+        }
+        Edited::OnlyPauses(change) => {
+            let pauses = revision.pauses();
+            (revision.with_pauses(pauses, now_ms), change)
+        }
+        Edited::More(change) => {
+            (Revision { id: RevisionId::new(now_ms), number: revision.number + 1, at_ms: now_ms, ..revision }, change)
+        }
+    };
+    Ok(Applied { listing: listings.replace(current.as_deref(), next, change).await?, is_changed: true })
 }

@@ -1,145 +1,199 @@
-//! The router: one for each worker thread. It sheds load, applies rate limits, and runs each call in a task that
-//! outlives its connection.
+//! The router: one for each worker thread. It admits calls within the replica's capacity and rate limits, and sends
+//! each to its buyer's session.
 
-use std::rc::Rc;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
-use futures_util::future::LocalBoxFuture;
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::call::{self, Answer, Call, Payer, TopUp};
-use super::desk::{Desk, ask};
-use super::hub::Hub;
-use super::provider::Revise;
-use crate::catalog::request::Target;
-use crate::catalog::{Listing, Revision};
+use super::session::{AwaitEnd, Session};
+use super::{ask, start};
+use crate::books::Holds;
+use crate::config::Settings;
 use crate::error::{Code, Error, Result};
-use crate::ids::{Id, ServiceId};
-use crate::upstream::Client;
+use crate::ids::{Account, EntryId, ServiceId};
+use crate::rate_limit::RateLimit;
 
-const STOP_IDLE_ACTORS_EVERY: Duration = Duration::from_secs(30);
+const STOP_IDLE_SESSIONS_EVERY: Duration = Duration::from_secs(30);
+/// Past this many sessions, idle ones are stopped without waiting for the timer.
+const SESSIONS_MAX: usize = 150_000;
+const CALLS_IN_FLIGHT_MAX: usize = 16_384;
+const FILES_WANTED: u64 = 1 << 17;
+const SERVICE_RATE_FACTOR: NonZeroU32 = NonZeroU32::new(50).unwrap();
+const PROMPT_REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(200).unwrap();
 
-/// A client that retries each refusal at once would otherwise take the processor from other accounts.
-const FLOOD_PAUSE: Duration = Duration::from_millis(100);
+/// A call keeps its session running by holding this.
+pub type SessionAddress = Arc<Addr<Session>>;
 
-struct Router(Rc<Desk>);
+/// All the routers of this replica. Its limits are for the whole replica, so the routers draw on the same ones.
+pub struct Routers {
+    started: Mutex<Vec<Addr<Router>>>,
+    in_flight: TaskTracker,
+    /// Each call takes two sockets, so this is lower where the system allows few open files.
+    in_flight_max: usize,
+    per_account: RateLimit<Account>,
+    per_service: RateLimit<ServiceId>,
+    /// An account's calls that were refused. Past this rate, its refusals are slowed.
+    refusals: RateLimit<Account>,
+}
+
+pub struct Router {
+    replica: Arc<Routers>,
+    holds: Holds,
+    sessions: HashMap<Account, SessionEntry>,
+}
+
+struct SessionEntry {
+    address: SessionAddress,
+    /// Since idle sessions were last stopped.
+    was_used: bool,
+}
+
+impl Routers {
+    pub fn new(settings: &Settings, in_flight: TaskTracker) -> Self {
+        let per_account = settings.rate_limit;
+        let per_service = settings.service_rate_limit.unwrap_or(per_account.saturating_mul(SERVICE_RATE_FACTOR));
+        let files = rlimit::increase_nofile_limit(FILES_WANTED).unwrap_or(FILES_WANTED) as usize;
+        Self {
+            started: Mutex::default(),
+            in_flight,
+            in_flight_max: CALLS_IN_FLIGHT_MAX.min(files * 2 / 5),
+            per_account: RateLimit::per_second(
+                per_account,
+                format!("The account may make {per_account} calls a second."),
+            ),
+            per_service: RateLimit::per_second(per_service, format!("The service takes {per_service} calls a second.")),
+            refusals: RateLimit::per_second(PROMPT_REFUSALS_PER_SECOND, ""),
+        }
+    }
+
+    /// Starts a router on the current thread.
+    pub fn start(self: &Arc<Self>, holds: Holds) -> Addr<Router> {
+        let router = start(Router { replica: self.clone(), holds, sessions: HashMap::default() });
+        self.started.lock().push(router.clone());
+        router
+    }
+
+    /// Resolves when the call that works on the hold ends. Nothing if no call on this replica does.
+    pub async fn end_of(&self, buyer: &Account, hold: &EntryId) -> Option<oneshot::Receiver<()>> {
+        let routers = self.started.lock().clone();
+        for router in routers {
+            if let Ok(Some(session)) = ask(&router, FindSession { buyer: buyer.clone() }).await
+                && let Ok(Some(end)) = ask(&session, AwaitEnd { hold: hold.clone() }).await
+            {
+                return Some(end);
+            }
+        }
+        None
+    }
+}
 
 impl Actor for Router {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(STOP_IDLE_ACTORS_EVERY, |router, _| router.0.stop_idle_actors());
+        context.run_interval(STOP_IDLE_SESSIONS_EVERY, |router, _| router.stop_idle_sessions());
     }
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Route(Box<Call>, oneshot::Sender<Answer>);
+impl Router {
+    /// An actor stops once nothing holds its address.
+    fn stop_idle_sessions(&mut self) {
+        self.sessions.retain(|_, entry| std::mem::take(&mut entry.was_used) || Arc::strong_count(&entry.address) > 1);
+    }
 
-impl Handler<Route> for Router {
-    type Result = ();
-
-    fn handle(&mut self, Route(call, answer): Route, _: &mut Context<Self>) {
-        let hub = &self.0.hub;
-        let within_rate = || match &call.payer {
-            Payer::Token(claims) if call.resumes.is_none() => hub.limits.account.check(&claims.sub),
-            _ => Ok(()),
+    fn check_capacity(&self) -> Result<()> {
+        let Routers { in_flight, in_flight_max, .. } = &*self.replica;
+        let cause = if in_flight.is_closed() {
+            "This replica is shutting down."
+        } else if in_flight.len() >= *in_flight_max {
+            "The hub has too many calls in flight."
+        } else {
+            return Ok(());
         };
-        match check_capacity(hub).and_then(|()| within_rate()) {
-            Ok(()) => drop(hub.calls.spawn_local(call::run(self.0.clone(), call, answer))),
-            Err(refusal) => {
-                hub.metrics.calls.with_label_values(&[refusal.code.name()]).inc();
-                let is_flood =
-                    matches!(&call.payer, Payer::Token(claims) if hub.limits.refusals.check(&claims.sub).is_err());
-                actix::spawn(async move {
-                    if is_flood {
-                        tokio::time::sleep(FLOOD_PAUSE).await;
-                    }
-                    let _ = answer.send(refusal.into());
-                });
-            }
+        Err(Error::uncharged(Code::Unavailable, format!("{cause} Try again shortly.")).retry_after_ms(500))
+    }
+}
+
+/// Asks for a place among the calls in flight.
+#[derive(Message)]
+#[rtype(result = "Result<Ticket, Refused>")]
+pub struct Admit {
+    /// The account whose rate of calls it counts against.
+    pub account: Option<Account>,
+}
+
+/// A place among the calls in flight, until it is dropped.
+pub struct Ticket {
+    _place: TaskTrackerToken,
+}
+
+pub struct Refused {
+    pub error: Error,
+    /// The account is retrying faster than it can be refused without slowing the others.
+    pub is_flood: bool,
+}
+
+impl Handler<Admit> for Router {
+    type Result = Result<Ticket, Refused>;
+
+    fn handle(&mut self, Admit { account }: Admit, _: &mut Context<Self>) -> Self::Result {
+        let replica = &*self.replica;
+        let within_rate = || account.as_ref().map_or(Ok(()), |account| replica.per_account.check(account));
+        match self.check_capacity().and_then(|()| within_rate()) {
+            Ok(()) => Ok(Ticket { _place: replica.in_flight.token() }),
+            Err(error) => Err(Refused {
+                error,
+                is_flood: account.is_some_and(|account| replica.refusals.check(&account).is_err()),
+            }),
         }
     }
 }
 
-fn check_capacity(hub: &Hub) -> Result<()> {
-    let cause = match hub.calls.len() {
-        _ if hub.calls.is_closed() => "This replica is shutting down.",
-        calls if calls >= hub.limits.calls_max => "The hub has too many calls in flight.",
-        _ => return Ok(()),
-    };
-    Err(Error::uncharged(Code::Unavailable, format!("{cause} Try again shortly.")).retry_after_ms(500))
-}
-
-/// Rarer work that needs this thread's actors, and that must also finish once it has begun.
+/// Asks for the buyer's session, which is started if need be.
 #[derive(Message)]
-#[rtype(result = "()")]
-struct Errand(Box<dyn FnOnce(Rc<Desk>) -> LocalBoxFuture<'static, ()> + Send>);
+#[rtype(result = "Result<SessionAddress>")]
+pub struct Route {
+    pub buyer: Account,
+    /// The service whose rate of calls it counts against.
+    pub service: Option<ServiceId>,
+}
 
-impl Handler<Errand> for Router {
-    type Result = ();
+impl Handler<Route> for Router {
+    type Result = Result<SessionAddress>;
 
-    fn handle(&mut self, Errand(work): Errand, _: &mut Context<Self>) {
-        self.0.hub.calls.spawn_local(work(self.0.clone()));
+    fn handle(&mut self, Route { buyer, service }: Route, _: &mut Context<Self>) -> Self::Result {
+        if let Some(service) = &service {
+            self.replica.per_service.check(service)?;
+        }
+        if self.sessions.len() >= SESSIONS_MAX && !self.sessions.contains_key(&buyer) {
+            self.stop_idle_sessions();
+        }
+        let entry = self.sessions.entry(buyer).or_insert_with(|| {
+            let session = Session::new(self.holds.clone(), self.replica.in_flight.clone());
+            SessionEntry { address: Arc::new(start(session)), was_used: true }
+        });
+        entry.was_used = true;
+        Ok(entry.address.clone())
     }
 }
 
-/// The way into one thread's actors.
-#[derive(Clone)]
-pub struct Worker {
-    pub hub: Arc<Hub>,
-    pub client: Client,
-    router: Addr<Router>,
+#[derive(Message)]
+#[rtype(result = "Option<SessionAddress>")]
+struct FindSession {
+    buyer: Account,
 }
 
-impl Worker {
-    /// Starts a router on the current thread.
-    pub fn start(hub: Arc<Hub>) -> Self {
-        let client = Client::guarded(hub.guard.clone());
-        Self { router: Router(Desk::new(hub.clone(), client.clone()).into()).start(), hub, client }
-    }
+impl Handler<FindSession> for Router {
+    type Result = Option<SessionAddress>;
 
-    pub async fn call(&self, call: Call) -> Answer {
-        let (answer, answered) = oneshot::channel();
-        self.router.do_send(Route(Box::new(call), answer));
-        answered.await.unwrap_or_else(|_| Error::internal("a call ended without an answer").into())
-    }
-
-    pub(super) async fn errand<T: Send + 'static>(
-        &self,
-        work: impl AsyncFnOnce(Rc<Desk>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (result, done) = oneshot::channel();
-        self.router.do_send(Errand(Box::new(|desk| Box::pin(async move { drop(result.send(work(desk).await)) }))));
-        done.await.map_err(Error::internal)?
-    }
-
-    pub async fn top_up(&self, top_up: TopUp) -> Result<call::ToppedUp> {
-        check_capacity(&self.hub)?;
-        self.errand(async |desk| call::top_up(&desk, top_up).await).await
-    }
-
-    pub async fn rehearse(&self, listing: Arc<Listing>, target: Target) -> Result<call::Rehearsal> {
-        check_capacity(&self.hub)?;
-        self.errand(async move |desk| call::rehearse(&desk, &listing, &target).await).await
-    }
-
-    /// Ends a wallet payment whose outcome only the operator could learn: with its transaction, or as unpaid.
-    pub async fn resolve_settlement(&self, hold: Id, transaction: Option<String>) -> Result<()> {
-        self.errand(async move |desk| call::settlement::resolve(&desk, &hold, transaction).await).await
-    }
-
-    /// Changes a service through its provider's actor. `change` returns false to leave it as it is.
-    pub async fn revise(
-        &self,
-        service: ServiceId,
-        change: impl FnOnce(&mut Revision) -> Result<bool> + Send + 'static,
-    ) -> Result<Arc<Listing>> {
-        self.errand(async |desk| {
-            ask(&desk.provider(&service.account()), Revise { service, change: Box::new(change) }).await?
-        })
-        .await
+    fn handle(&mut self, FindSession { buyer }: FindSession, _: &mut Context<Self>) -> Self::Result {
+        self.sessions.get(&buyer).map(|entry| entry.address.clone())
     }
 }

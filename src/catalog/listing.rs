@@ -72,7 +72,7 @@ impl Listing {
         };
         let tools: Option<Vec<_>> = manifest.tools.iter().enumerate().map(compile).collect();
         let mut tools = tools.ok_or_else(|| {
-            Error::invalid("`url` is not a URL. If it holds a ${VARIABLE}, publish with the CLI, which fills it in.")
+            Error::of_field("url", " is not a URL. If it holds a ${VARIABLE}, publish with the CLI, which fills it in.")
         })?;
         let mut by_length: HashMap<usize, Vec<usize>> = HashMap::default();
         for (tool, earlier) in tools.iter_mut().zip(revision.earlier_prices()) {

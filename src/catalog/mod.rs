@@ -8,6 +8,7 @@ pub mod import;
 pub mod listing;
 pub mod manifest;
 pub mod media;
+pub mod pause;
 pub mod pricing;
 pub mod request;
 pub mod revision;
@@ -27,7 +28,7 @@ pub use self::manifest::Manifest;
 pub use self::revision::Revision;
 use self::search::Index;
 pub use self::search::TOOLS_SHOWN;
-use crate::ids::{Account, Id, ServiceId};
+use crate::ids::{Account, RevisionId, ServiceId};
 
 /// One replica's copy of every published service.
 #[derive(Default)]
@@ -50,7 +51,7 @@ impl Catalog {
 
     /// Adds a listing, and returns the one that the catalog now has. A known revision that is the same or later is
     /// kept, unless it is `lost`: the id of a revision that the store lost in a rollback.
-    pub fn insert(&self, mut listing: Listing, lost: Option<&Id>) -> Arc<Listing> {
+    pub fn insert(&self, mut listing: Listing, lost: Option<&RevisionId>) -> Arc<Listing> {
         let mut index = self.index.write();
         if let Some(known) = self.get(&listing.revision.service) {
             if known.revision.number >= listing.revision.number && Some(&known.revision.id) != lost {

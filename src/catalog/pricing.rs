@@ -73,10 +73,6 @@ impl Pricing {
         self.read(usage, |meter| headers.get(meter.header.as_ref()?)?.to_str().ok()?.trim().parse().ok());
     }
 
-    pub fn reads_json(&self) -> bool {
-        self.reads_body()
-    }
-
     pub fn read_json(&self, reply: &Value, usage: &mut Usage) {
         self.read(usage, |meter| {
             let count = reply.pointer(meter.pointer.as_ref()?)?;

@@ -20,7 +20,7 @@ use super::route::Template;
 use crate::auth::Vault;
 use crate::clock::rfc3339;
 use crate::error::{Error, Result};
-use crate::ids::{Id, ServiceId};
+use crate::ids::{RevisionId, ServiceId};
 use crate::json::json_bytes;
 use crate::money::Amount;
 
@@ -32,7 +32,7 @@ const AUTO_PAY_CHANGE: &str = "(autoPay)";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revision {
-    pub id: Id,
+    pub id: RevisionId,
     pub service: ServiceId,
     pub number: u64,
     pub version: Version,
@@ -111,19 +111,21 @@ impl Version {
         let stored = previous.map(|version| version.open_auth(id, vault)).transpose()?.flatten();
         let sent_secret = manifest.auth.as_ref().and_then(Auth::secret_text).filter(|secret| secret != REDACTED);
         if sent_secret.as_ref().is_some_and(|secret| secret.contains("${") && secret.ends_with('}')) {
-            return Err(Error::invalid(
-                "`auth` still holds a ${VARIABLE}. Put the secret there, or publish with the CLI, which fills it in.",
+            return Err(Error::of_field(
+                "auth",
+                " still holds a ${VARIABLE}. Put the secret there, or publish with the CLI, which fills it in.",
             ));
         }
         let auth = match (manifest.auth.take(), sent_secret, previous.zip(stored.as_ref())) {
             (Some(auth), ..) if auth.is_empty() => None,
             (Some(auth), Some(_), _) => Some(auth),
             (None, _, None) => None,
-            (Some(_), None, None) => return Err(Error::invalid("`auth` needs its secret, since none is stored.")),
+            (Some(_), None, None) => return Err(Error::of_field("auth", " needs its secret, since none is stored.")),
             (shape, _, Some((previous, stored))) => {
                 if !credential_origins(&manifest).is_subset(&credential_origins(&previous.manifest)) {
-                    return Err(Error::invalid(
-                        "`auth`: the stored secret does not move to another host. Send the secret again, or `auth: {}` for none.",
+                    return Err(Error::of_field(
+                        "auth",
+                        ": the stored secret does not move to another host. Send the secret again, or `auth: {}` for none.",
                     ));
                 }
                 Some(shape.unwrap_or_else(|| stored.clone()).with_secret(&stored.secret_text().unwrap_or_default()))

@@ -1,4 +1,5 @@
-//! `stallage backup` and `stallage restore`. The database is all that is needed: the ledger store is rebuilt from it.
+//! `stallage backup` and `stallage restore`. A backup is a copy of the database, together with the newest journal
+//! entries from the ledger store. The store itself is rebuilt from it.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
@@ -9,13 +10,18 @@ use serde_json::json;
 use super::flags::SettingFlags;
 use super::output::Output;
 use super::progress;
-use crate::actors::hub::{ADMIN_KEY_FILE, MOVED_FILE, SECRET_FILE, make_folder, open_database};
-use crate::database::{self, Database};
+use crate::app::{ADMIN_KEY_FILE, MOVED_FILE, SECRET_FILE, make_folder, open_database, open_store};
+use crate::books::backup::{self, JournalTail};
+use crate::clock;
+use crate::config::Settings;
+use crate::database::Database;
+use crate::database::meta::Meta;
+use crate::database::sqlite::FILE_NAME as DATABASE_FILE_NAME;
 use crate::error::{Error, Result};
-use crate::store::{EMBEDDED_FILE_NAME, Embedded, Store};
+use crate::store::{EMBEDDED_FILE_NAME, Embedded};
 
 #[derive(Args)]
-#[command(after_help = "The hub's database is the one in the settings, as for `serve`.")]
+#[command(after_help = "The hub's stores are the ones in the settings, as for `serve`.")]
 pub struct BackupArguments {
     /// The backup's folder
     folder: PathBuf,
@@ -23,77 +29,125 @@ pub struct BackupArguments {
     flags: SettingFlags,
 }
 
-pub async fn backup(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
-    let settings = flags.load([])?;
-    if settings.database_url.is_none() {
-        check_has_database(&settings.data_folder())?;
-    }
-    let source = holding_a_hub(open_database(&settings).await?).await?;
-    make_folder(&folder)?;
-    let generated = [(SECRET_FILE, &settings.secret), (ADMIN_KEY_FILE, &settings.admin_key)]
-        .into_iter()
-        .filter(|(_, set)| set.is_none());
-    let secrets: Vec<_> = generated.map(|(name, _)| name).collect();
-    copy((source, &settings.data_folder()), (Database::embedded(&folder).await?, &folder), &secrets, output).await
+/// One copy, from a database and the folder of its secrets to another pair.
+struct Copy<'a> {
+    source: Database,
+    source_folder: &'a Path,
+    target: Database,
+    target_folder: &'a Path,
+    rows: AtomicU64,
 }
 
+pub async fn backup(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
+    let settings = flags.load([])?;
+    let data_folder = settings.data_folder();
+    if settings.database_url.is_none() {
+        check_has_database(&data_folder)?;
+    }
+    let source = holding_a_hub(open_database(&settings).await?).await?;
+    let moment_ms = clock::now_ms();
+    let tail = journal_tail(&settings).await?;
+    make_folder(&folder)?;
+    let copy = Copy::make(source, &data_folder, Database::embedded(&folder).await?, &folder, &tail).await?;
+    backup::mark_as_restored(&copy.target, Some(moment_ms)).await?;
+    let secrets = [(SECRET_FILE, &settings.secret), (ADMIN_KEY_FILE, &settings.admin_key)];
+    let generated: Vec<_> = secrets.into_iter().filter(|(_, set)| set.is_none()).map(|(name, _)| name).collect();
+    output.show(&copy.finish(&generated).await?, &[]);
+    Ok(())
+}
+
+async fn journal_tail(settings: &Settings) -> Result<JournalTail> {
+    let folder = settings.data_folder();
+    match settings.redis_url {
+        Some(_) => JournalTail::in_store(&open_store(settings)?).await,
+        None if folder.join(EMBEDDED_FILE_NAME).exists() => JournalTail::in_folder(&folder),
+        None => Ok(JournalTail::default()),
+    }
+}
+
+/// From a backup, the hub starts stopped. A stopped hub's own data folder lacks nothing, so it is simply moved.
 pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output: Output) -> Result<()> {
     let settings = flags.load([])?;
+    let data_folder = settings.data_folder();
     check_has_database(&folder)?;
+    // Opening the ledger store fails while a hub is running on it.
+    let ledger = folder.join(EMBEDDED_FILE_NAME).exists().then(|| Embedded::open(&folder)).transpose()?;
+    let tail = if ledger.is_some() { JournalTail::in_folder(&folder)? } else { JournalTail::default() };
     let source = holding_a_hub(Database::embedded(&folder).await?).await?;
-    // A data folder must be at rest, or its last charges would be left behind in its ledger store.
-    if folder.join(EMBEDDED_FILE_NAME).exists()
-        && Store::Embedded(Embedded::open(&folder)?.into()).head().await?.seq > source.cursor().await?.seq
-    {
-        return Err(Error::invalid(
-            "That hub did not shut down cleanly. Start and stop it once, so that its last entries are archived.",
-        ));
+    let copy = Copy::make(source, &folder, open_database(&settings).await?, &data_folder, &tail).await?;
+    let restored_to_ms = match ledger.filter(|_| !folder.join(MOVED_FILE).exists()) {
+        Some(ledger) => {
+            backup::carry_over(ledger, &copy.target).await?;
+            let note = "This hub's books were copied to another database by `stallage restore`.\n";
+            std::fs::write(folder.join(MOVED_FILE), note).map_err(Error::internal)?;
+            None
+        }
+        None => Some(backup::mark_as_restored(&copy.target, None).await?),
+    };
+    let mut report = copy.finish(&[SECRET_FILE, ADMIN_KEY_FILE]).await?;
+    report["stopped"] = restored_to_ms.is_some().into();
+    if let Some(moment_ms) = restored_to_ms {
+        report["restoredTo"] = clock::rfc3339(moment_ms).into();
+        report["next"] =
+            "The hub will start stopped. Redo the revocations and payouts that were made after that moment, \
+                          then run `stallage hub resume`."
+                .into();
     }
-    copy(
-        (source, &folder),
-        (open_database(&settings).await?, &settings.data_folder()),
-        &[SECRET_FILE, ADMIN_KEY_FILE],
-        output,
-    )
-    .await?;
-    if folder.join(EMBEDDED_FILE_NAME).exists() {
-        std::fs::write(
-            folder.join(MOVED_FILE),
-            "This hub's books were copied to another database by `stallage restore`.\n",
-        )
-        .map_err(Error::internal)?;
-    }
+    output.show(&report, &[]);
     Ok(())
 }
 
 /// Opening a database makes it, so this comes first.
 fn check_has_database(folder: &Path) -> Result<()> {
-    let missing = format!("{} is not a backup or a data folder: it has no {}.", folder.display(), database::FILE_NAME);
-    folder.join(database::FILE_NAME).exists().then_some(()).ok_or(Error::invalid(missing))
+    if !folder.join(DATABASE_FILE_NAME).exists() {
+        return Err(Error::invalid(format!(
+            "{} is not a backup or a data folder: it has no {DATABASE_FILE_NAME}.",
+            folder.display()
+        )));
+    }
+    Ok(())
 }
 
 async fn holding_a_hub(source: Database) -> Result<Database> {
-    let empty = "The source database holds no hub. Give the same settings as for `stallage serve`.";
-    source.meta("hub_id").await?.map(|_| source).ok_or(Error::invalid(empty))
+    match source.meta(Meta::HubId).await? {
+        Some(_) => Ok(source),
+        None => {
+            Err(Error::invalid("The source database holds no hub. Give the same settings as for `stallage serve`."))
+        }
+    }
 }
 
-async fn copy(
-    (source, from): (Database, &Path),
-    (target, to): (Database, &Path),
-    secret_files: &[&str],
-    output: Output,
-) -> Result<()> {
-    let rows = AtomicU64::new(0);
-    progress::counting("Copying", (&rows, "rows"), source.copy_into(&target, &rows)).await?;
-    let entries = target.cursor().await?.seq;
-    target.close().await;
-    let mut secrets = Vec::new();
-    for name in secret_files.iter().filter(|name| from.join(name).exists() && !to.join(name).exists()) {
-        make_folder(to)?;
-        std::fs::copy(from.join(name), to.join(name))
-            .map_err(|cause| Error::invalid(format!("Cannot copy `{name}` to {}: {cause}.", to.display())))?;
-        secrets.push(to.join(name));
+impl<'a> Copy<'a> {
+    async fn make(
+        source: Database,
+        source_folder: &'a Path,
+        target: Database,
+        target_folder: &'a Path,
+        tail: &JournalTail,
+    ) -> Result<Self> {
+        let copy = Self { source, source_folder, target, target_folder, rows: AtomicU64::new(0) };
+        progress::counting("Copying", (&copy.rows, "rows"), copy.source.copy_into(&copy.target, &copy.rows)).await?;
+        tail.add_to(&copy.target).await?;
+        Ok(copy)
     }
-    output.show(&json!({ "rows": rows.into_inner(), "journalEntries": entries, "secretsCopied": secrets }), &[]);
-    Ok(())
+
+    /// Copies those of the secret files that the target lacks, and gives a report.
+    async fn finish(self, secret_files: &[&str]) -> Result<serde_json::Value> {
+        let entries = backup::entries_in_copy(&self.target).await?;
+        self.target.close().await;
+        let mut copied = Vec::new();
+        for name in secret_files {
+            let from = self.source_folder.join(name);
+            let to = self.target_folder.join(name);
+            if from.exists() && !to.exists() {
+                make_folder(self.target_folder)?;
+                let failed = |cause| {
+                    Error::invalid(format!("Cannot copy `{name}` to {}: {cause}.", self.target_folder.display()))
+                };
+                std::fs::copy(from, &to).map_err(failed)?;
+                copied.push(to);
+            }
+        }
+        Ok(json!({ "rows": self.rows.into_inner(), "journalEntries": entries, "secretsCopied": copied }))
+    }
 }

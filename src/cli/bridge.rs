@@ -78,7 +78,7 @@ impl ServerHandler for Bridge {
         let params = page.and_then(|page| page.cursor).map_or_else(|| json!({}), |cursor| json!({ "cursor": cursor }));
         let answer = self.client.list_tools(params).await;
         let mut listed: ListToolsResult =
-            relayed(answer.map_err(|error| ErrorData::internal_error(error.message, None))?)?;
+            relayed(answer.map_err(|error| ErrorData::internal_error(error.to_string(), None))?)?;
         // A strict host would check a refusal against the tool's output schema too, and then hide the refusal.
         for tool in &mut listed.tools {
             tool.output_schema = None;
@@ -115,9 +115,8 @@ async fn forward_progress(
     mut reports: tokio::sync::mpsc::Receiver<Value>,
 ) {
     while let Some(report) = reports.recv().await {
-        let Value::Object(mut report) = report else { continue };
-        report.insert("progressToken".into(), token.clone());
-        if let Ok(report) = serde_json::from_value(report.into()) {
+        let Some(report) = crate::upstream::mcp::progress_for(&token, &report) else { continue };
+        if let Ok(report) = serde_json::from_value(report) {
             let _ = peer.notify_progress(report).await;
         }
     }

@@ -1,6 +1,6 @@
 //! The CLI's client for a hub's REST API.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -11,7 +11,7 @@ use super::flags::SettingFlags;
 use super::input::variable;
 use super::output::{self, Output};
 use super::progress;
-use crate::actors::hub::ADMIN_KEY_FILE;
+use crate::app::ADMIN_KEY_FILE;
 use crate::catalog::style::scalar;
 use crate::error::{Code, Error, Result};
 use crate::json::{json_bytes, json_value};
@@ -38,6 +38,7 @@ pub struct Ask {
     prefer: Prefer,
     columns: &'static [&'static str],
     only: Option<&'static str>,
+    is_printed_as_it_comes: bool,
 }
 
 impl Ask {
@@ -52,6 +53,7 @@ impl Ask {
             prefer: Prefer::Account,
             columns: &[],
             only: None,
+            is_printed_as_it_comes: false,
         }
     }
 
@@ -95,8 +97,18 @@ impl Ask {
         Self { only: is_quiet.then_some(field), ..self }
     }
 
+    /// Prints the answer's bytes unchanged, because a provider's reply need not be JSON.
+    pub fn as_it_comes(self) -> Self {
+        Self { is_printed_as_it_comes: true, ..self }
+    }
+
     pub async fn run(self, output: Output) -> Result<()> {
-        let answer = HubClient::new()?.ask(&self).await?;
+        let hub = HubClient::new()?;
+        if self.is_printed_as_it_comes {
+            let print = |piece: &[u8]| std::io::stdout().write_all(piece).map_err(Error::internal);
+            return hub.download(hub.open(&self).await?, print).await;
+        }
+        let answer = hub.ask(&self).await?;
         output.field_or_all(&answer, self.only, self.columns);
         Ok(())
     }
@@ -192,6 +204,15 @@ impl HubClient {
             error.message = "Set STALLAGE_API_KEY to an account's key, or STALLAGE_ADMIN_KEY to the operator's.".into();
         }
         Err(error)
+    }
+
+    /// Passes the body of `response` to `write`, piece by piece.
+    pub async fn download(&self, mut response: Response, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let cut_off = |_| self.unreachable("the download was cut off, and is incomplete");
+        while let Some(piece) = response.chunk().await.map_err(cut_off)? {
+            write(&piece)?;
+        }
+        Ok(())
     }
 
     pub async fn ask(&self, ask: &Ask) -> Result<Value> {

@@ -102,7 +102,7 @@ impl Output {
         if self.json {
             let _ = writeln!(std::io::stderr(), "{}", error.body());
         } else {
-            note(&format!("error: {} [{}]", error.message, error.code.name()));
+            note(&format!("error: {error} [{}]", error.code.name()));
         }
     }
 }

@@ -9,13 +9,13 @@ use super::flags::SettingFlags;
 use super::input::read_input;
 use super::output::Output;
 use super::{logging, manifest_file};
-use crate::actors::Hub;
-use crate::actors::hub::ADMIN_KEY_FILE;
+use crate::app::{ADMIN_KEY_FILE, Replica, Setup};
 use crate::demo::Demo;
 use crate::error::{Error, Result};
 use crate::ids::Account;
-use crate::operations::{Caller, members, services};
-use crate::web::{Listener, Server};
+use crate::operations::{AsOperator, members, services};
+use crate::upstream::guard::Guard;
+use crate::web::Listener;
 use crate::x402::receipt::MAIN_NETWORK;
 
 #[derive(Args)]
@@ -66,16 +66,17 @@ pub async fn serve(arguments: ServeArguments, output: Output) -> Result<()> {
     logging::start(&settings)?;
     let listener = Listener::bind(&settings)?;
     let stop = stop_signal()?;
-    let hub = Hub::open(settings.clone(), listener.url.clone(), MAIN_NETWORK).await?;
-    let mut server = Server::prepare(hub).await?;
-    let operator = Caller::at_start(&server.worker);
+    let guard = Guard::new(&settings.upstream_allow);
+    let mut replica =
+        Replica::start(Setup::open(settings.clone(), listener.url.clone(), MAIN_NETWORK, guard).await?).await?;
+    let operator = replica.operator()?;
     if let Some(folder) = &settings.providers_dir {
         publish_folder(&operator, folder, &Account::parse(&settings.providers_account)?).await?;
     }
     let address = listener.address;
     let url = listener.url.clone();
     let link = members::first_operator_link(&operator).await?;
-    server.serve(listener, |_| {})?;
+    replica.serve(listener, |_| {})?;
     let key_file = settings.admin_key.is_none().then(|| settings.data_folder().join(ADMIN_KEY_FILE));
     output.either(&json!({ "url": url, "adminKeyFile": key_file, "operatorLink": link }), || {
         let mut lines = vec![format!("Stallage is serving {url} on {address}, with MCP at {url}/mcp")];
@@ -88,11 +89,11 @@ pub async fn serve(arguments: ServeArguments, output: Output) -> Result<()> {
         lines.join("\n")
     });
     stop.await;
-    server.stop().await;
+    replica.stop().await;
     Ok(())
 }
 
-async fn publish_folder(operator: &Caller, folder: &Path, account: &Account) -> Result<()> {
+async fn publish_folder(operator: &AsOperator, folder: &Path, account: &Account) -> Result<()> {
     let listed = std::fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>());
     let mut paths = listed.map_err(|cause| {

@@ -76,7 +76,7 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
         query.format = query
             .format
             .or_else(|| path.extension().filter(|end| end.eq_ignore_ascii_case("jsonl")).map(|_| "jsonl".into()));
-        let mut rows = hub.open(&ask("GET /v1/statement/export", &query)).await?;
+        let rows = hub.open(&ask("GET /v1/statement/export", &query)).await?;
         let to_stdout = path.as_os_str() == "-";
         let mut file: Box<dyn Write> = if to_stdout {
             Box::new(std::io::stdout())
@@ -84,14 +84,10 @@ pub async fn run(StatementArguments { mut query, export, signed }: StatementArgu
             Box::new(std::fs::File::create(path).map_err(unwritable(path))?)
         };
         let bytes = AtomicU64::new(0);
-        let download = async {
-            let cut_off = |_| hub.unreachable("the export was cut off, and is incomplete");
-            while let Some(piece) = rows.chunk().await.map_err(cut_off)? {
-                file.write_all(&piece).map_err(unwritable(path))?;
-                bytes.fetch_add(piece.len() as u64, Ordering::Relaxed);
-            }
-            Ok::<_, Error>(())
-        };
+        let download = hub.download(rows, |piece| {
+            bytes.fetch_add(piece.len() as u64, Ordering::Relaxed);
+            file.write_all(piece).map_err(unwritable(path))
+        });
         if to_stdout {
             return download.await;
         }

@@ -113,8 +113,10 @@ settings! {
     x402_asset_name: Option<String> = "",
     /// The version in that token's EIP-712 domain.
     x402_asset_version: Option<String> = "",
-    /// A JSON-RPC node of the chain, which settles unknown outcomes. Needed with `x402_wallet_key`.
+    /// A JSON-RPC node of the chain, which decides unknown outcomes and checks contract wallets. Needed with `x402_wallet_key`.
     x402_rpc_url: Option<Url> = "",
+    /// How many blocks must follow one before the hub believes what it shows.
+    x402_confirmations: u32 = "3",
     /// The private key of the hot wallet that pays outside services and USDC payouts.
     x402_wallet_key: Option<Secret> = "",
     /// The most that the hot wallet pays for one call.

@@ -1,267 +1,228 @@
 //! Writes journal entries, their daily sums and the records that follow from them, together with the cursor.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use compact_str::CompactString;
 use foldhash::HashMap;
-use sqlx::AnyConnection;
 
-use super::Database;
-use super::models::token_path;
-use super::sql::{Dialect, Sql};
-use crate::clock;
-use crate::error::Result;
-use crate::json::json_text;
-use crate::ledger::payout::{PayoutSource, PayoutState};
-use crate::ledger::token::{Labels, TokenState};
+use super::columns::{Columns, Dimensions, kind};
+use super::driver::{Connection, Purpose};
+use super::handle::Database;
+use super::meta::Meta;
+use super::query::{Dialect, Query};
+use super::records::{insert_if_new, upsert};
+use super::tables::{ChangeRecord, TokenRecord};
+use super::value::{ToValue, Value};
+use crate::digest::Digest;
+use crate::ids::ChangeId;
+use crate::ledger::entry::APPROVAL_VALID_MS;
+use crate::ledger::token::TokenState;
 use crate::ledger::{Entry, Event};
 use crate::money::Amount;
 
-/// Inserts come in a few fixed sizes, so that each is prepared once.
-const INSERT_SIZES: [usize; 4] = [128, 16, 4, 1];
-
-/// The values of the `kind` column.
-pub mod kind {
-    pub const DEPOSIT: &str = "deposit";
-    pub const CHARGEBACK: &str = "chargeback";
-    pub const CHARGE: &str = "charge";
-    /// A charge that brought its own money, and so is also a deposit.
-    pub const WALLET_CHARGE: &str = "wallet_charge";
-    pub const REFUND: &str = "refund";
-    /// Negative when the money comes back.
-    pub const PAYOUT: &str = "payout";
-    pub const WITHDRAWAL: &str = "withdrawal";
-    /// Moves no balance.
-    pub const CHANGE: &str = "change";
-}
-
+/// How far the archive has come, and which ledger store it follows.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cursor {
+    /// Counts recoveries, including one that is under way.
     pub epoch: i64,
+    /// The last epoch whose recovery finished.
+    pub opened_epoch: i64,
+    /// The Redis process on which that epoch was opened.
+    pub server: String,
     pub seq: i64,
-    /// The id of entry `seq`; empty right after a rebuild, when the store has no entry to compare.
+    /// Names entry `seq` as the store has it. Empty right after a rebuild, when the store has no entry to compare.
     pub last_entry: String,
-    /// A lease while a rebuild is under way or unfinished, and otherwise zero.
-    pub rebuilding_until_ms: i64,
+    /// The lease of the replica that is recovering the store; zero at other times.
+    pub lease_until_ms: i64,
+    /// Something was handed in, and waits for a recovery.
+    pub has_handed_in: bool,
 }
 
+/// An entry on its way into the archive.
 pub struct Numbered<'a> {
     pub seq: i64,
     pub entry: Entry,
-    pub body: &'a str,
+    /// The entry as JSON.
+    pub body: Cow<'a, str>,
+    /// What the store calls this line, if that is not the entry's id.
+    pub name_in_store: Option<String>,
 }
 
-/// What entries are summed by.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Dimensions<'a> {
-    pub buyer: &'a str,
-    pub day: i64,
-    pub kind: &'a str,
-    pub provider: &'a str,
-    pub service: &'a str,
-    pub token: &'a str,
-    pub labels: CompactString,
-}
-
-/// The amount, the fee and the outside cost.
-type Amounts = [Amount; 3];
-
-struct Sums {
+#[derive(Default)]
+struct DailySum {
     entries: i64,
-    amounts: Amounts,
+    amount: Amount,
+    fee: Amount,
+    cost: Amount,
     first_seq: i64,
     last_seq: i64,
 }
 
-pub fn columns(entry: &Entry) -> (Dimensions<'_>, Amounts) {
-    let plain = Dimensions { day: clock::day_number(entry.at_ms), kind: kind::CHANGE, ..Dimensions::default() };
-    let only = |amount| [amount, Amount::ZERO, Amount::ZERO];
-    let text_of = |labels: &Labels| if labels.is_empty() { CompactString::default() } else { json_text(labels).into() };
-    fn provider_of(service: &str) -> &str {
-        service.split('_').next().unwrap_or_default()
-    }
-    match &entry.event {
-        Event::Deposit(deposit) => {
-            (Dimensions { kind: kind::DEPOSIT, buyer: &deposit.account, ..plain }, only(deposit.amount))
-        }
-        Event::Chargeback(taken) => {
-            (Dimensions { kind: kind::CHARGEBACK, buyer: &taken.account, ..plain }, only(taken.amount))
-        }
-        Event::Charge(charge) => {
-            let kind = if charge.wallet.is_some() { kind::WALLET_CHARGE } else { kind::CHARGE };
-            let (token, labels) = (charge.tokens.first().map_or("", |id| id), text_of(&charge.labels));
-            let dimensions = Dimensions {
-                kind,
-                buyer: &charge.buyer,
-                provider: provider_of(&charge.service),
-                service: &charge.service,
-                token,
-                labels,
-                ..plain
-            };
-            (dimensions, [charge.amount, charge.fee, charge.cost])
-        }
-        Event::Refund(refund) => {
-            let (kind, token, labels) =
-                (kind::REFUND, refund.token.as_deref().unwrap_or_default(), text_of(&refund.labels));
-            let dimensions = Dimensions {
-                kind,
-                buyer: &refund.buyer,
-                provider: provider_of(&refund.service),
-                service: &refund.service,
-                token,
-                labels,
-                ..plain
-            };
-            (dimensions, [refund.amount, refund.fee, Amount::ZERO])
-        }
-        Event::Payout(payout) => {
-            let amount = match payout.state {
-                PayoutState::Requested => payout.amount,
-                PayoutState::Rejected | PayoutState::Failed => -payout.amount,
-                _ => return (plain, only(Amount::ZERO)),
-            };
-            match payout.source {
-                PayoutSource::Earned => {
-                    (Dimensions { kind: kind::PAYOUT, provider: &payout.account, ..plain }, only(amount))
-                }
-                PayoutSource::Balance => {
-                    (Dimensions { kind: kind::WITHDRAWAL, buyer: &payout.account, ..plain }, only(amount))
-                }
-            }
-        }
-        _ => (plain, only(Amount::ZERO)),
-    }
+fn number(number: i64) -> Value<'static> {
+    Value::Number(Some(number))
 }
 
 impl Database {
-    pub async fn cursor(&self) -> Result<Cursor> {
-        let rows = sql!(self, "SELECT epoch, seq, last_entry, rebuilding_until_ms FROM head").rows(&self.pool).await?;
-        let [row] = &rows[..] else { return Err(crate::error::Error::internal("the table `head` must have one row")) };
+    pub async fn cursor(&self) -> sqlx::Result<Cursor> {
+        let select = self.query("SELECT head.*, EXISTS (SELECT 1 FROM handed_in) AS has_handed_in FROM head");
+        let row = self.row(select).await?.ok_or(sqlx::Error::RowNotFound)?;
         Ok(Cursor {
-            epoch: row.number(0)?,
-            seq: row.number(1)?,
-            last_entry: row.text(2)?.into(),
-            rebuilding_until_ms: row.number(3)?,
+            epoch: row.get("epoch")?,
+            opened_epoch: row.get("opened_epoch")?,
+            server: row.get("server")?,
+            seq: row.get("seq")?,
+            last_entry: row.get("last_entry")?,
+            lease_until_ms: row.get("rebuilding_until_ms")?,
+            has_handed_in: row.get("has_handed_in")?,
         })
     }
 
-    fn moving(&self, from: &Cursor, to: &Cursor) -> Sql {
-        let text =
-            "UPDATE head SET epoch = ?, seq = ?, last_entry = ?, rebuilding_until_ms = ? WHERE epoch = ? AND seq = ?";
-        sql!(self, text, to.epoch, to.seq, &to.last_entry, to.rebuilding_until_ms, from.epoch, from.seq)
-    }
-
-    /// False if another replica moved the cursor first.
-    pub async fn move_cursor(&self, from: &Cursor, to: &Cursor) -> Result<bool> {
-        Ok(self.moving(from, to).run(self.writers()).await? == 1)
-    }
-
-    /// Archives the entries that follow `from`. Nothing if another replica did so first.
-    pub async fn archive(&self, from: &Cursor, entries: &[Numbered<'_>]) -> Result<Option<Cursor>> {
+    /// Archives the entries that follow `from`, and gives the new cursor. Nothing if another replica moved it first.
+    pub async fn archive(&self, from: &Cursor, entries: &[Numbered<'_>]) -> sqlx::Result<Option<Cursor>> {
         let Some(last) = entries.last() else { return Ok(Some(from.clone())) };
-        let to =
-            Cursor { epoch: from.epoch, seq: last.seq, last_entry: last.entry.id.to_string(), rebuilding_until_ms: 0 };
-        let mut transaction = self.archive_pool.begin().await?;
-        if self.moving(from, &to).run(&mut *transaction).await? == 0 {
+        let last_entry = last.name_in_store.clone().unwrap_or_else(|| last.entry.id.to_string());
+        let to = Cursor { seq: last.seq, last_entry, ..from.clone() };
+        let mut transaction = self.begin(Purpose::Archive).await?;
+        let advance = self
+            .query("UPDATE head")
+            .with(" SET seq = ", &to.seq)
+            .with(", last_entry = ", &to.last_entry)
+            .with(" WHERE epoch = ", &from.epoch)
+            .with(" AND seq = ", &from.seq);
+        if transaction.run(advance).await? == 0 {
             return Ok(None);
         }
-        let rows: Vec<_> = entries.iter().map(|numbered| (numbered, columns(&numbered.entry))).collect();
-        // Any failure ends the transaction, so SQLite need not copy pages to be able to undo one statement.
-        let verb = if self.dialect == Dialect::Sqlite {
-            "INSERT OR FAIL INTO journal VALUES "
-        } else {
-            "INSERT INTO journal VALUES "
-        };
-        let insert = [verb, ""];
-        self.insert_many(&mut transaction, insert, &rows, |sql, (Numbered { seq, entry, body }, (by, amounts))| {
-            let texts = [by.kind, by.buyer, by.provider, by.service, by.token, &by.labels].map(Into::into);
-            sql.and("(?, ?, ?, ?, ", [(*seq).into(), from.epoch.into(), (&*entry.id).into(), entry.at_ms.into()])
-                .and("?, ?, ?, ?, ?, ?, ", texts)
-                .and("?, ?, ?, ", amounts.map(|amount| amount.micros().into()))
-                .and("?)", [(*body).into()])
-        })
-        .await?;
-        self.add_to_daily(&mut transaction, &rows).await?;
+        let rows: Vec<_> = entries.iter().map(|numbered| (numbered, Columns::of(&numbered.entry))).collect();
+        self.add_to_journal(&mut *transaction, from.epoch, &rows).await?;
+        self.add_to_daily(&mut *transaction, &rows).await?;
         for numbered in entries {
-            for sql in self.projections(numbered) {
-                sql.run(&mut *transaction).await?;
+            for query in self.projections(numbered) {
+                transaction.run(query).await?;
             }
         }
         transaction.commit().await?;
         Ok(Some(to))
     }
 
-    async fn add_to_daily(
+    async fn add_to_journal(
         &self,
-        connection: &mut AnyConnection,
-        rows: &[(&Numbered<'_>, (Dimensions<'_>, Amounts))],
-    ) -> Result<()> {
-        let mut sums: HashMap<&Dimensions<'_>, Sums> = HashMap::default();
-        for (Numbered { seq, .. }, (by, amounts)) in rows.iter().filter(|(_, (by, _))| by.kind != kind::CHANGE) {
-            let sum = sums.entry(by).or_insert(Sums {
-                entries: 0,
-                amounts: Amounts::default(),
-                first_seq: *seq,
-                last_seq: 0,
-            });
-            (sum.entries, sum.last_seq) = (sum.entries + 1, *seq);
-            sum.amounts.iter_mut().zip(amounts).for_each(|(total, amount)| *total += *amount);
-        }
-        let in_key_order: Vec<_> = sums.into_iter().collect::<BTreeMap<_, _>>().into_iter().collect();
-        let upsert = [
-            "INSERT INTO daily VALUES ",
-            " ON CONFLICT (buyer, day, kind, provider, service, token, labels) DO UPDATE SET entries = daily.entries + excluded.entries, \
-             amount = daily.amount + excluded.amount, fee = daily.fee + excluded.fee, cost = daily.cost + excluded.cost, last_seq = excluded.last_seq",
-        ];
-        self.insert_many(connection, upsert, &in_key_order, |sql, (by, sum)| {
-            sql.and("(?, ", [by.day.into()])
-                .and(
-                    "?, ?, ?, ?, ?, ?, ",
-                    [by.kind, by.buyer, by.provider, by.service, by.token, &by.labels].map(Into::into),
-                )
-                .and("?, ", [sum.entries.into()])
-                .and("?, ?, ?, ", sum.amounts.map(|amount| amount.micros().into()))
-                .and("?, ?)", [sum.first_seq.into(), sum.last_seq.into()])
+        connection: &mut dyn Connection,
+        epoch: i64,
+        rows: &[(&Numbered<'_>, Columns<'_>)],
+    ) -> sqlx::Result<()> {
+        // Any failure ends the whole transaction. `OR FAIL` tells SQLite so, which spares it copying pages in order to
+        // be able to undo the one statement.
+        let insert = match self.dialect() {
+            Dialect::Sqlite => "INSERT OR FAIL INTO journal VALUES ",
+            Dialect::Postgres => "INSERT INTO journal VALUES ",
+        };
+        self.insert_many(connection, [insert, ""], rows, |(numbered, Columns { by, amount, fee, cost })| {
+            [
+                number(numbered.seq),
+                number(epoch),
+                numbered.entry.id.to_value(),
+                number(numbered.entry.at_ms),
+                by.kind.to_value(),
+                by.buyer.to_value(),
+                by.provider.to_value(),
+                by.service.to_value(),
+                by.token.to_value(),
+                by.labels.as_str().to_value(),
+                amount.to_value(),
+                fee.to_value(),
+                cost.to_value(),
+                str::to_value(&numbered.body),
+            ]
         })
         .await
     }
 
-    async fn insert_many<T: Sync>(
+    async fn add_to_daily(
         &self,
-        connection: &mut AnyConnection,
-        [before, after]: [&'static str; 2],
-        mut rows: &[T],
-        write: impl Fn(Sql, &T) -> Sql,
-    ) -> Result<()> {
-        while let Some(size) = INSERT_SIZES.into_iter().find(|size| *size <= rows.len()) {
-            let (now, later) = rows.split_at(size);
-            let values = |sql: Sql, (index, row)| write(sql.and(if index == 0 { before } else { ", " }, []), row);
-            now.iter().enumerate().fold(Sql::new(self.dialect), values).and(after, []).run(&mut *connection).await?;
-            rows = later;
+        connection: &mut dyn Connection,
+        rows: &[(&Numbered<'_>, Columns<'_>)],
+    ) -> sqlx::Result<()> {
+        let mut sums: HashMap<&Dimensions<'_>, DailySum> = HashMap::default();
+        for (numbered, columns) in rows.iter().filter(|(_, columns)| columns.by.kind != kind::CHANGE) {
+            let sum = sums.entry(&columns.by).or_insert(DailySum { first_seq: numbered.seq, ..DailySum::default() });
+            sum.entries += 1;
+            sum.amount += columns.amount;
+            sum.fee += columns.fee;
+            sum.cost += columns.cost;
+            sum.last_seq = numbered.seq;
         }
-        Ok(())
+        let in_key_order: Vec<_> = sums.into_iter().collect::<BTreeMap<_, _>>().into_iter().collect();
+        let upsert = [
+            "INSERT INTO daily VALUES ",
+            " ON CONFLICT (buyer, day, kind, provider, service, token, labels) DO UPDATE SET \
+             entries = daily.entries + excluded.entries, amount = daily.amount + excluded.amount, \
+             fee = daily.fee + excluded.fee, cost = daily.cost + excluded.cost, last_seq = excluded.last_seq",
+        ];
+        self.insert_many(connection, upsert, &in_key_order, |(by, sum)| {
+            [
+                number(by.day),
+                by.kind.to_value(),
+                by.buyer.to_value(),
+                by.provider.to_value(),
+                by.service.to_value(),
+                by.token.to_value(),
+                by.labels.as_str().to_value(),
+                number(sum.entries),
+                sum.amount.to_value(),
+                sum.fee.to_value(),
+                sum.cost.to_value(),
+                number(sum.first_seq),
+                number(sum.last_seq),
+            ]
+        })
+        .await
     }
 
-    fn projections(&self, Numbered { seq, entry, .. }: &Numbered<'_>) -> Vec<Sql> {
-        match &entry.event {
-            Event::Token { token, .. } if token.state == TokenState::Revoked => {
-                let (branch, end) = (token_path(token), format!("{}~", token_path(token)));
-                let end_branch = sql!(
-                    self,
-                    "UPDATE records SET due_ms = 0 WHERE kind = 'token' AND tag >= ? AND tag < ?",
-                    &branch,
-                    &end
-                );
-                vec![self.upsert(&**token), end_branch]
-            }
-            Event::Token { token, .. } => vec![self.upsert(&**token)],
-            Event::Payout(payout) => vec![self.upsert(&**payout)],
-            Event::Service { id, revision } => {
-                let text = "INSERT INTO services VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, seq = excluded.seq";
-                vec![sql!(self, text, &**id, &**revision, *seq)]
-            }
-            _ => Vec::new(),
+    /// The writes that keep other tables in step with one entry.
+    fn projections(&self, Numbered { seq, entry, .. }: &Numbered<'_>) -> Vec<Query> {
+        let dialect = self.dialect();
+        let mut queries = Vec::new();
+        if let Some(change) = &entry.change {
+            let id = ChangeId::derived(Digest::of(entry.id.as_bytes()));
+            queries.push(insert_if_new(dialect, &ChangeRecord::new(id, (**change).clone(), entry.at_ms)));
         }
+        match &entry.event {
+            Event::Token { token, .. } => {
+                let record = TokenRecord::of(token);
+                queries.push(upsert(dialect, &record));
+                if token.state == TokenState::Revoked {
+                    let in_branch = |query: Query| {
+                        query.with(" WHERE path >= ", &record.path).with(" AND path < ", &record.end_of_branch())
+                    };
+                    queries.push(in_branch(self.query("UPDATE tokens SET live_until_ms = 0")));
+                    let void = self
+                        .query("UPDATE approvals SET decision = 'void' WHERE decision = 'wanted'")
+                        .with(" AND account = ", &token.account)
+                        .sql(" AND token IN (SELECT id FROM tokens");
+                    queries.push(in_branch(void).sql(")"));
+                }
+            }
+            Event::Payout(payout) | Event::PayoutReopened(payout) => queries.push(upsert(dialect, &**payout)),
+            Event::Service { id, revision } => {
+                let insert = self.query("INSERT INTO services VALUES ").tuple([
+                    id.to_value(),
+                    revision.to_value(),
+                    number(*seq),
+                ]);
+                queries.push(
+                    insert.sql(" ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, seq = excluded.seq"),
+                );
+            }
+            Event::Approval { id, request, .. } => queries.push(
+                self.query("UPDATE approvals SET decision = 'approved'")
+                    .with(", expires_at_ms = ", &(entry.at_ms + APPROVAL_VALID_MS))
+                    .with(" WHERE id = ", request.as_ref().unwrap_or(id)),
+            ),
+            Event::Stop { scope, stopped: false, .. } if scope.is_hub() => {
+                queries.push(self.delete_meta(Meta::RestoredTo))
+            }
+            _ => {}
+        }
+        queries
     }
 }

@@ -1,181 +1,169 @@
-//! Small records, each stored as JSON with the few columns that it is found by.
+//! Reading and writing records, one at a time or in a transaction.
 
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use super::driver::{Connection, Purpose};
+use super::handle::Database;
+use super::query::{Dialect, Query};
+use super::record::{Filter, Page, Record};
+use super::value::{Row, ToValue};
+use crate::error::{Error, Result};
 
-use super::Database;
-use super::sql::Sql;
-use crate::error::Result;
-use crate::json::json_text;
+/// A page's cursor is a record's time of creation in this many digits, and then its id.
+const CURSOR_DIGITS: usize = 14;
+/// Bounds [`Database::all`], which is for kinds of which there are few.
+const ALL_MAX: usize = 1_000_000;
 
-pub const NEVER_MS: i64 = i64::MAX;
-
-pub trait Record: Serialize + DeserializeOwned + Send + Sync {
-    const KIND: &'static str;
-
-    fn id(&self) -> &str;
-    fn account(&self) -> &str;
-    fn created_at_ms(&self) -> i64;
-
-    /// A second thing to find it by, such as its state.
-    fn tag(&self) -> String {
-        String::new()
-    }
-
-    /// When it expires, or next needs work.
-    fn due_ms(&self) -> i64 {
-        NEVER_MS
-    }
+fn select<R: Record>(dialect: Dialect, id: &R::Id) -> Query {
+    Query::new(dialect, "SELECT * FROM ").sql(R::TABLE).with(" WHERE id = ", id)
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Filter<'a> {
-    pub account: Option<&'a str>,
-    pub tag: Option<&'a str>,
-    pub tag_prefix: Option<&'a str>,
-    pub due_by_ms: Option<i64>,
-    pub due_after_ms: Option<i64>,
+fn insertion<R: Record>(dialect: Dialect, record: &R) -> Query {
+    let insert = Query::new(dialect, "INSERT INTO ").sql(R::TABLE).sql(" (").names(R::COLUMNS).sql(") VALUES ");
+    insert.tuple(record.values())
 }
 
-impl<'a> Filter<'a> {
-    pub fn account(account: &'a str) -> Self {
-        Self { account: Some(account), ..Self::default() }
-    }
-
-    pub fn tag(tag: &'a str) -> Self {
-        Self { tag: Some(tag), ..Self::default() }
-    }
-
-    fn narrow(self, sql: Sql, kind: &str) -> Sql {
-        sql.and(" WHERE kind = ?", [kind.into()])
-            .and_if(" AND account = ?", self.account)
-            .and_if(" AND tag = ?", self.tag)
-            .and_if(" AND tag >= ?", self.tag_prefix)
-            .and_if(" AND tag < ?", self.tag_prefix.map(|prefix| format!("{prefix}~")).as_ref())
-            .and_if(" AND due_ms <= ?", self.due_by_ms)
-            .and_if(" AND due_ms > ?", self.due_after_ms)
-    }
+pub(super) fn insert_if_new<R: Record>(dialect: Dialect, record: &R) -> Query {
+    insertion(dialect, record).sql(" ON CONFLICT DO NOTHING")
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "{T}Page")]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    /// Pass as `cursor` for the next page; null on the last.
-    pub next_cursor: Option<String>,
+pub(super) fn upsert<R: Record>(dialect: Dialect, record: &R) -> Query {
+    let mut query = insertion(dialect, record).sql(" ON CONFLICT (id) DO UPDATE SET ");
+    for (index, column) in R::COLUMNS.iter().skip(1).enumerate() {
+        query = query.sql(if index == 0 { "" } else { ", " }).sql(column).sql(" = excluded.").sql(column);
+    }
+    query
 }
 
-impl<T> Page<T> {
-    pub fn whole(items: Vec<T>) -> Self {
-        Self { items, next_cursor: None }
-    }
-
-    /// `items` holds one more than `limit` if there is a next page.
-    pub fn cut(mut items: Vec<T>, limit: usize, cursor_after: impl Fn(&T) -> String) -> Self {
-        let has_more = items.len() > limit;
-        items.truncate(limit);
-        Self { next_cursor: items.last().filter(|_| has_more).map(cursor_after), items }
-    }
-
-    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
-        Page { items: self.items.into_iter().map(convert).collect(), next_cursor: self.next_cursor }
-    }
+fn counting<R: Record>(dialect: Dialect, filter: &Filter<R>) -> Query {
+    filter.apply(Query::new(dialect, "SELECT COUNT(*) AS count"))
 }
 
-/// Sorts by time of creation.
-fn place(record: &impl Record) -> String {
-    format!("{:014}{}", record.created_at_ms(), record.id())
+fn count_in(rows: &[Row]) -> Result<usize> {
+    Ok(rows.first().map_or(Ok(0), |row| row.get::<i64>("count"))? as usize)
+}
+
+fn only<R: Record>(rows: &[Row]) -> Result<Option<R>> {
+    Ok(rows.first().map(R::from_row).transpose()?)
 }
 
 impl Database {
-    fn insertion<R: Record>(&self, record: &R) -> Sql {
-        let text = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (kind, id) ";
-        sql!(
-            self,
-            text,
-            R::KIND,
-            record.id(),
-            record.account(),
-            &record.tag(),
-            &place(record),
-            record.due_ms(),
-            &json_text(record)
-        )
+    pub async fn get<R: Record>(&self, id: &R::Id) -> Result<Option<R>> {
+        only(&self.rows(select::<R>(self.dialect(), id)).await?)
     }
 
-    pub(super) fn upsert<R: Record>(&self, record: &R) -> Sql {
-        self.insertion(record)
-            .and("DO UPDATE SET tag = excluded.tag, due_ms = excluded.due_ms, body = excluded.body", [])
-    }
-
-    /// False if the id is taken.
-    pub async fn insert<R: Record>(&self, record: &R) -> Result<bool> {
-        Ok(self.insertion(record).and("DO NOTHING", []).run(self.writers()).await? == 1)
-    }
-
-    pub async fn put<R: Record>(&self, record: &R) -> Result<()> {
-        self.upsert(record).run(self.writers()).await.map(drop)
-    }
-
-    pub async fn get<R: Record>(&self, id: &str) -> Result<Option<R>> {
-        let row = sql!(self, "SELECT body FROM records WHERE kind = ? AND id = ?", R::KIND, id).row(&self.pool).await?;
-        row.map(|row| row.json(0)).transpose()
-    }
-
-    /// Applies `change` atomically. Gives the new record, or nothing if there is none or `change` returned false.
-    pub async fn update<R: Record>(&self, id: &str, mut change: impl FnMut(&mut R) -> bool) -> Result<Option<R>> {
-        loop {
-            let found =
-                sql!(self, "SELECT body FROM records WHERE kind = ? AND id = ?", R::KIND, id).row(&self.pool).await?;
-            let Some(row) = found else { return Ok(None) };
-            let mut record: R = row.json(0)?;
-            if !change(&mut record) {
-                return Ok(None);
-            }
-            let text = "UPDATE records SET tag = ?, due_ms = ?, body = ? WHERE kind = ? AND id = ? AND body = ?";
-            let update =
-                sql!(self, text, &record.tag(), record.due_ms(), &json_text(&record), R::KIND, id, row.text(0)?);
-            if update.run(self.writers()).await? == 1 {
-                return Ok(Some(record));
-            }
-        }
-    }
-
-    /// Deletes a record and gives it to exactly one of several callers.
-    pub async fn take<R: Record>(&self, id: &str) -> Result<Option<R>> {
-        let row = sql!(self, "DELETE FROM records WHERE kind = ? AND id = ? RETURNING body", R::KIND, id)
-            .row(self.writers())
-            .await?;
-        row.map(|row| row.json(0)).transpose()
-    }
-
-    pub async fn delete_all<R: Record>(&self, filter: Filter<'_>) -> Result<()> {
-        filter.narrow(sql!(self, "DELETE FROM records"), R::KIND).run(self.writers()).await.map(drop)
-    }
-
-    pub async fn count<R: Record>(&self, filter: Filter<'_>) -> Result<usize> {
-        let row = filter.narrow(sql!(self, "SELECT COUNT(*) FROM records"), R::KIND).row(&self.pool).await?;
-        row.map_or(Ok(0), |row| Ok(row.number(0)? as usize))
+    pub async fn count<R: Record>(&self, filter: &Filter<R>) -> Result<usize> {
+        count_in(&self.rows(counting(self.dialect(), filter)).await?)
     }
 
     /// Newest first.
-    pub async fn list<R: Record>(&self, filter: Filter<'_>, cursor: Option<&str>, limit: usize) -> Result<Page<R>> {
-        // Ordering by an expression makes a selective filter's index win over the one that is already in order.
-        let selective = filter.tag.is_some() || filter.tag_prefix.is_some() || filter.due_by_ms.is_some();
-        let order = if selective { " ORDER BY place || '' DESC LIMIT ?" } else { " ORDER BY place DESC LIMIT ?" };
-        let sql = filter.narrow(sql!(self, "SELECT body FROM records"), R::KIND).and_if(" AND place < ?", cursor);
-        let rows = sql.and(order, [(limit as i64 + 1).into()]).rows(&self.pool).await?;
-        Ok(Page::cut(rows.iter().map(|row| row.json(0)).collect::<Result<_>>()?, limit, place))
+    pub async fn list<R: Record>(&self, filter: &Filter<R>, cursor: Option<&str>, limit: usize) -> Result<Page<R>> {
+        let mut query = filter.apply(self.query("SELECT *"));
+        if let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) {
+            let wrong = || Error::of_field("cursor", " must be the `nextCursor` of the previous page.");
+            let (time, id) = cursor.split_at_checked(CURSOR_DIGITS).ok_or_else(wrong)?;
+            let created_at_ms: i64 = time.parse().map_err(|_| wrong())?;
+            query =
+                query.sql(" AND (").sql(R::CREATED_AT).sql(", id) < ").tuple([created_at_ms.to_value(), id.to_value()]);
+        }
+        // No index is in the order of an expression, so adding zero makes the planner use the filter's own.
+        let descending = if filter.is_narrow() { " + 0 DESC, id DESC" } else { " DESC, id DESC" };
+        let query = query.sql(" ORDER BY ").sql(R::CREATED_AT).sql(descending).with(" LIMIT ", &(limit as i64 + 1));
+        let records = self.rows(query).await?.iter().map(R::from_row).collect::<sqlx::Result<_>>()?;
+        Ok(Page::cut(records, limit, |last: &R| format!("{:0CURSOR_DIGITS$}{}", last.created_at_ms(), &**last.id())))
     }
 
-    /// For kinds of which there are few.
-    pub async fn all<R: Record>(&self, filter: Filter<'_>) -> Result<Vec<R>> {
-        Ok(self.list(filter, None, 1_000_000).await?.items)
+    pub async fn all<R: Record>(&self, filter: &Filter<R>) -> Result<Vec<R>> {
+        Ok(self.list(filter, None, ALL_MAX).await?.items)
     }
 
-    pub async fn find<R: Record>(&self, tag: &str) -> Result<Option<R>> {
-        Ok(self.list(Filter::tag(tag), None, 1).await?.items.pop())
+    pub async fn newest<R: Record>(&self, filter: &Filter<R>) -> Result<Option<R>> {
+        Ok(self.list(filter, None, 1).await?.items.pop())
+    }
+
+    /// False if its id, or another unique value, is taken.
+    pub async fn insert<R: Record>(&self, record: &R) -> Result<bool> {
+        Ok(self.run(insert_if_new(self.dialect(), record)).await? == 1)
+    }
+
+    pub async fn put<R: Record>(&self, record: &R) -> Result<()> {
+        self.run(upsert(self.dialect(), record)).await?;
+        Ok(())
+    }
+
+    /// As [`Transaction::update`], in a transaction of its own.
+    pub async fn update<R: Record>(&self, id: &R::Id, change: impl FnOnce(&mut R) -> bool) -> Result<Option<R>> {
+        let mut transaction = self.transaction().await?;
+        let updated = transaction.update(id, change).await?;
+        transaction.commit().await?;
+        Ok(updated)
+    }
+
+    pub async fn delete<R: Record>(&self, id: &R::Id) -> Result<()> {
+        self.delete_all(&Filter::<R>::all().and("id = ", id)).await
+    }
+
+    pub async fn delete_all<R: Record>(&self, filter: &Filter<R>) -> Result<()> {
+        self.run(filter.apply(self.query("DELETE"))).await?;
+        Ok(())
+    }
+
+    /// Until it ends, use no other query: SQLite has only one connection that writes.
+    pub async fn transaction(&self) -> Result<Transaction> {
+        Ok(Transaction { connection: self.begin(Purpose::Transaction).await?, dialect: self.dialect() })
+    }
+}
+
+/// Writes that take effect together at [`Self::commit`], or not at all.
+pub struct Transaction {
+    connection: Box<dyn Connection>,
+    dialect: Dialect,
+}
+
+impl Transaction {
+    /// False if its id, or another unique value, is taken.
+    pub async fn insert<R: Record>(&mut self, record: &R) -> Result<bool> {
+        Ok(self.connection.run(insert_if_new(self.dialect, record)).await? == 1)
+    }
+
+    /// Gives the changed record, or nothing if there is none or `change` returned false.
+    pub async fn update<R: Record>(&mut self, id: &R::Id, change: impl FnOnce(&mut R) -> bool) -> Result<Option<R>> {
+        // On SQLite, the transaction has locked the whole database already.
+        let lock = if self.dialect == Dialect::Postgres { " FOR NO KEY UPDATE" } else { "" };
+        let found = self.connection.rows(select::<R>(self.dialect, id).sql(lock)).await?;
+        let Some(mut record) = only(&found)? else { return Ok(None) };
+        if !change(&mut record) {
+            return Ok(None);
+        }
+        self.connection.run(upsert(self.dialect, &record)).await?;
+        Ok(Some(record))
+    }
+
+    /// Deletes a record, and gives it to exactly one of several callers.
+    pub async fn take<R: Record>(&mut self, id: &R::Id) -> Result<Option<R>> {
+        let delete =
+            Query::new(self.dialect, "DELETE FROM ").sql(R::TABLE).with(" WHERE id = ", id).sql(" RETURNING *");
+        only(&self.connection.rows(delete).await?)
+    }
+
+    pub async fn delete_all<R: Record>(&mut self, filter: &Filter<R>) -> Result<()> {
+        self.connection.run(filter.apply(Query::new(self.dialect, "DELETE"))).await?;
+        Ok(())
+    }
+
+    /// Waits for every other transaction, on any replica, that has locked the same account.
+    pub async fn lock_account(&mut self, account: &str) -> Result<()> {
+        if self.dialect == Dialect::Postgres {
+            let lock =
+                Query::new(self.dialect, "SELECT pg_advisory_xact_lock(8402, hashtext(").with("", account).sql("))");
+            self.connection.run(lock).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn count<R: Record>(&mut self, filter: &Filter<R>) -> Result<usize> {
+        count_in(&self.connection.rows(counting(self.dialect, filter)).await?)
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        Ok(self.connection.commit().await?)
     }
 }

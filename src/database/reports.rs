@@ -1,10 +1,12 @@
 //! Reads the archived journal: single entries, pages, and sums over any period.
 
-use super::Database;
-use super::archive::kind;
-use super::sql::{Dialect, Row, Sql};
+use super::columns::kind;
+use super::handle::Database;
+use super::migrate::stretch;
+use super::query::{Dialect, Query};
 use crate::clock::{DAY_MS, day_number};
 use crate::error::Result;
+use crate::ids::{Account, EntryId, TokenId};
 use crate::ledger::Entry;
 use crate::money::Amount;
 
@@ -38,17 +40,37 @@ impl Default for Scope {
     }
 }
 
+/// A part of the journal, by entry numbers. Both ends are included.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub first_seq: i64,
+    pub last_seq: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+pub struct Archived {
+    pub seq: i64,
+    pub entry: Entry,
+}
+
 impl Scope {
     /// The conditions that `journal` and `daily` share.
-    fn narrow(&self, sql: Sql) -> Sql {
-        sql.and(
-            if self.only_charges { " WHERE kind IN ('charge', 'wallet_charge')" } else { " WHERE kind <> 'change'" },
-            [],
-        )
-        .and_if(" AND buyer = ?", self.buyer.as_ref())
-        .and_if(" AND provider = ?", self.provider.as_ref())
-        .and_if(" AND service = ?", self.service.as_ref())
-        .and_if(" AND token = ?", self.token.as_ref())
+    fn narrow(&self, query: Query) -> Query {
+        query
+            .sql(if self.only_charges {
+                " WHERE kind IN ('charge', 'wallet_charge')"
+            } else {
+                " WHERE kind <> 'change'"
+            })
+            .with_some(" AND buyer = ", self.buyer.as_ref())
+            .with_some(" AND provider = ", self.provider.as_ref())
+            .with_some(" AND service = ", self.service.as_ref())
+            .with_some(" AND token = ", self.token.as_ref())
     }
 
     /// Whether the query must go through SQLite's index of buyers, which is sorted by stretches of the journal.
@@ -56,17 +78,21 @@ impl Scope {
         dialect == Dialect::Sqlite && self.buyer.is_some()
     }
 
-    fn in_journal(&self, select: Sql, (first_seq, last_seq): (i64, i64)) -> Sql {
-        const STRETCHES: &str = " AND seq / 16384 IN (WITH RECURSIVE stretch (n) AS (SELECT ? / 16384 \
-                                 UNION ALL SELECT n + 1 FROM stretch WHERE n < ? / 16384) SELECT n FROM stretch)";
-        let sql = if self.goes_by_stretches(select.dialect) {
-            let indexed = select.and(" FROM journal INDEXED BY journal_by_buyer", []);
-            self.narrow(indexed).and(STRETCHES, [first_seq.into(), last_seq.into()])
+    fn in_journal(&self, select: Query, span: Span) -> Query {
+        let query = if self.goes_by_stretches(select.dialect()) {
+            self.narrow(select.sql(" FROM journal INDEXED BY journal_by_buyer"))
+                .sql(concat!(" AND seq / ", stretch!(), " IN (WITH RECURSIVE stretch (n) AS"))
+                .with(" (SELECT ", &span.first_seq)
+                .with(concat!(" / ", stretch!(), " UNION ALL SELECT n + 1 FROM stretch WHERE n < "), &span.last_seq)
+                .sql(concat!(" / ", stretch!(), ") SELECT n FROM stretch)"))
         } else {
-            self.narrow(select.and(" FROM journal", []))
+            self.narrow(select.sql(" FROM journal"))
         };
-        let bounds = [first_seq, last_seq, self.from_ms, self.to_ms].map(Into::into);
-        sql.and(" AND seq >= ? AND seq <= ? AND at_ms >= ? AND at_ms < ?", bounds)
+        query
+            .with(" AND seq >= ", &span.first_seq)
+            .with(" AND seq <= ", &span.last_seq)
+            .with(" AND at_ms >= ", &self.from_ms)
+            .with(" AND at_ms < ", &self.to_ms)
     }
 }
 
@@ -97,66 +123,83 @@ impl Total {
     }
 }
 
-fn numbered(row: &Row) -> Result<(i64, Entry)> {
-    Ok((row.number(0)?, row.json(1)?))
-}
-
 impl Database {
-    pub async fn entry(&self, id: &str) -> Result<Option<Entry>> {
-        sql!(self, "SELECT body FROM journal WHERE id = ?", id)
-            .row(&self.pool)
-            .await?
-            .map(|row| row.json(0))
-            .transpose()
+    pub async fn entry(&self, id: &EntryId) -> Result<Option<Entry>> {
+        let select = self.query("SELECT seq, body FROM journal").with(" WHERE id = ", id);
+        Ok(self.archived(select).await?.pop().map(|archived| archived.entry))
+    }
+
+    async fn archived(&self, select: Query) -> sqlx::Result<Vec<Archived>> {
+        let rows = self.rows(select).await?;
+        rows.iter().map(|row| Ok(Archived { seq: row.get("seq")?, entry: row.json("body")? })).collect()
     }
 
     /// Every entry after `seq`, oldest first.
-    pub async fn entries_after(&self, seq: i64, limit: i64) -> Result<Vec<(i64, Entry)>> {
-        let sql = sql!(self, "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
-        sql.rows(&self.pool).await?.iter().map(numbered).collect()
+    pub async fn entries_after(&self, seq: i64, limit: i64) -> sqlx::Result<Vec<Archived>> {
+        let select = self.query("SELECT seq, body FROM journal").with(" WHERE seq > ", &seq);
+        self.archived(select.with(" ORDER BY seq LIMIT ", &limit)).await
     }
 
-    /// Entries that are not charges.
-    pub async fn changes_between(&self, after_seq: i64, last_seq: i64) -> Result<Vec<Entry>> {
-        let text = "SELECT body FROM journal WHERE seq > ? AND seq <= ? AND kind NOT IN ('charge', 'wallet_charge') ORDER BY seq";
-        sql!(self, text, after_seq, last_seq).rows(&self.pool).await?.iter().map(|row| row.json(0)).collect()
+    fn within(&self, select: &'static str, span: Span) -> Query {
+        self.query(select).with(" FROM journal WHERE seq >= ", &span.first_seq).with(" AND seq <= ", &span.last_seq)
+    }
+
+    pub async fn entries_other_than_charges(&self, span: Span) -> Result<Vec<Archived>> {
+        let select =
+            self.within("SELECT seq, body", span).sql(" AND kind NOT IN ('charge', 'wallet_charge') ORDER BY seq");
+        Ok(self.archived(select).await?)
     }
 
     /// The buyers and tokens that were charged, among accounts that have a webhook.
-    pub async fn watched_spenders_between(&self, after_seq: i64, last_seq: i64) -> Result<Vec<(String, String)>> {
-        let text = "SELECT DISTINCT buyer, token FROM journal WHERE seq > ? AND seq <= ? AND kind = 'charge' \
-                    AND buyer IN (SELECT account FROM records WHERE kind = 'webhook')";
-        let rows = sql!(self, text, after_seq, last_seq).rows(&self.pool).await?;
-        rows.iter().map(|row| Ok((row.text(0)?.into(), row.text(1)?.into()))).collect()
+    pub async fn watched_spenders(&self, span: Span) -> Result<Vec<(Account, TokenId)>> {
+        let select = self.within("SELECT DISTINCT buyer, token", span);
+        let rows = self.rows(select.sql(" AND kind = 'charge' AND buyer IN (SELECT account FROM webhooks)")).await?;
+        rows.iter().map(|row| Ok((row.get("buyer")?, row.get("token")?))).collect()
+    }
+
+    /// What a provider has given back, up to the entry `last_seq`, of the sales that it made since `from_ms`.
+    pub async fn refunded_of_sales_since(&self, provider: &Account, from_ms: i64, last_seq: i64) -> Result<Amount> {
+        // The refund's JSON may hold an escaped NUL, which PostgreSQL's JSON operators refuse. Its charge comes first.
+        let charge_id = match self.dialect() {
+            Dialect::Sqlite => "refund.body ->> '$.event.refund.charge'",
+            Dialect::Postgres => r#"substring(refund.body FROM '"charge":"([^"]*)"') COLLATE "C""#,
+        };
+        let select = self
+            .query("SELECT CAST(COALESCE(SUM(refund.amount - refund.fee), 0) AS BIGINT) AS refunded")
+            .with(" FROM journal AS refund WHERE refund.kind = 'refund' AND refund.provider = ", provider)
+            .with(" AND refund.at_ms >= ", &from_ms)
+            .with(" AND refund.seq + 0 <= ", &last_seq)
+            .sql(" AND (SELECT sale.at_ms FROM journal AS sale WHERE sale.id = ")
+            .sql(charge_id)
+            .with(") >= ", &from_ms);
+        Ok(self.value(select, "refunded").await?.unwrap_or_default())
     }
 
     /// The part of the journal in which the scope's entries lie, so that no query reads past it.
-    pub async fn span(&self, scope: &Scope) -> Result<(i64, i64)> {
-        let sql = scope.narrow(sql!(self, "SELECT COALESCE(MIN(first_seq), 1), COALESCE(MAX(last_seq), 0) FROM daily"));
-        let days = [day_number(scope.from_ms), day_number(scope.to_ms - 1)].map(Into::into);
-        let row = sql.and(" AND day >= ? AND day <= ?", days).row(&self.pool).await?;
-        row.map_or(Ok((1, 0)), |row| Ok((row.number(0)?, row.number(1)?)))
+    pub async fn span(&self, scope: &Scope) -> Result<Span> {
+        let select =
+            "SELECT COALESCE(MIN(first_seq), 1) AS first_seq, COALESCE(MAX(last_seq), 0) AS last_seq FROM daily";
+        let query = scope
+            .narrow(self.query(select))
+            .with(" AND day >= ", &day_number(scope.from_ms))
+            .with(" AND day <= ", &day_number(scope.to_ms - 1));
+        let row = self.row(query).await?.ok_or(sqlx::Error::RowNotFound)?;
+        Ok(Span { first_seq: row.get("first_seq")?, last_seq: row.get("last_seq")? })
     }
 
-    pub async fn entries(
-        &self,
-        scope: &Scope,
-        span: (i64, i64),
-        newest_first: bool,
-        limit: usize,
-    ) -> Result<Vec<(i64, Entry)>> {
-        let order = match (scope.goes_by_stretches(self.dialect), newest_first) {
-            (true, true) => " ORDER BY seq / 16384 DESC, seq DESC LIMIT ?",
-            (true, false) => " ORDER BY seq / 16384, seq LIMIT ?",
-            (false, true) => " ORDER BY seq DESC LIMIT ?",
-            (false, false) => " ORDER BY seq LIMIT ?",
+    pub async fn entries(&self, scope: &Scope, span: Span, order: Order, limit: usize) -> Result<Vec<Archived>> {
+        let order_by = match (scope.goes_by_stretches(self.dialect()), order) {
+            (true, Order::NewestFirst) => concat!(" ORDER BY seq / ", stretch!(), " DESC, seq DESC"),
+            (true, Order::OldestFirst) => concat!(" ORDER BY seq / ", stretch!(), ", seq"),
+            (false, Order::NewestFirst) => " ORDER BY seq DESC",
+            (false, Order::OldestFirst) => " ORDER BY seq",
         };
-        let sql = scope.in_journal(sql!(self, "SELECT seq, body"), span).and(order, [(limit as i64).into()]);
-        sql.rows(&self.pool).await?.iter().map(numbered).collect()
+        let select = scope.in_journal(self.query("SELECT seq, body"), span);
+        Ok(self.archived(select.sql(order_by).with(" LIMIT ", &(limit as i64))).await?)
     }
 
-    /// Whole days come from the daily sums, and only the period's ragged ends from the journal. A group may therefore
-    /// appear more than once.
+    /// Whole days come from the daily sums, and only the part days at the period's ends from the journal. A group may
+    /// therefore appear more than once.
     pub async fn totals(&self, scope: &Scope, grouping: Grouping) -> Result<Vec<Total>> {
         let select = |day: &'static str, count: &'static str| {
             let group = match grouping {
@@ -167,32 +210,31 @@ impl Database {
                 Grouping::Labels => "labels",
                 Grouping::Buyer => "buyer",
             };
-            let sums = ", kind, CAST(SUM(amount) AS BIGINT), CAST(SUM(fee) AS BIGINT), CAST(SUM(cost) AS BIGINT), ";
-            sql!(self, "SELECT ").and(group, []).and(sums, []).and(count, [])
+            let sums = " AS grouped, kind, CAST(SUM(amount) AS BIGINT) AS amount, CAST(SUM(fee) AS BIGINT) AS fee, \
+                        CAST(SUM(cost) AS BIGINT) AS cost, ";
+            self.query("SELECT ").sql(group).sql(sums).sql(count).sql(" AS entries")
         };
-        let (first_day, end_day) = (day_number(scope.from_ms + DAY_MS - 1), day_number(scope.to_ms));
-        let whole_days = scope.narrow(select("CAST(day AS TEXT)", "CAST(SUM(entries) AS BIGINT) FROM daily"));
-        let mut queries = vec![whole_days.and(" AND day >= ? AND day < ?", [first_day.into(), end_day.into()])];
-        let head_end_ms = scope.to_ms.min(first_day * DAY_MS);
-        for (from_ms, to_ms) in [(scope.from_ms, head_end_ms), (head_end_ms.max(end_day * DAY_MS), scope.to_ms)] {
-            if from_ms < to_ms {
-                let end = Scope { from_ms, to_ms, ..scope.clone() };
-                queries
-                    .push(end.in_journal(select("CAST(at_ms / 86400000 AS TEXT)", "COUNT(*)"), self.span(&end).await?));
-            }
+        let first_day = day_number(scope.from_ms + DAY_MS - 1);
+        let end_day = day_number(scope.to_ms);
+        let whole_days = scope.narrow(select("CAST(day AS TEXT)", "CAST(SUM(entries) AS BIGINT)").sql(" FROM daily"));
+        let mut queries = vec![whole_days.with(" AND day >= ", &first_day).with(" AND day < ", &end_day)];
+        let first_part_ends_ms = scope.to_ms.min(first_day * DAY_MS);
+        let first_part = Scope { to_ms: first_part_ends_ms, ..scope.clone() };
+        let last_part = Scope { from_ms: first_part_ends_ms.max(end_day * DAY_MS), ..scope.clone() };
+        for part in [first_part, last_part].into_iter().filter(|part| part.from_ms < part.to_ms) {
+            queries
+                .push(part.in_journal(select("CAST(at_ms / 86400000 AS TEXT)", "COUNT(*)"), self.span(&part).await?));
         }
         let mut totals = Vec::new();
         for query in queries {
-            for row in query.and(" GROUP BY 1, 2", []).rows(&self.pool).await? {
-                let money = |column| row.number(column).map(Amount::from_micros);
-                let (group, kind) = (row.text(0)?.into(), row.text(1)?.into());
+            for row in self.rows(query.sql(" GROUP BY 1, 2")).await? {
                 totals.push(Total {
-                    group,
-                    kind,
-                    amount: money(2)?,
-                    fee: money(3)?,
-                    cost: money(4)?,
-                    entries: row.number(5)?,
+                    group: row.get("grouped")?,
+                    kind: row.get("kind")?,
+                    entries: row.get("entries")?,
+                    amount: row.get("amount")?,
+                    fee: row.get("fee")?,
+                    cost: row.get("cost")?,
                 });
             }
         }
@@ -201,9 +243,9 @@ impl Database {
 
     /// The kinds of entry whose daily sums differ from the journal's rows.
     pub async fn misreported_kinds(&self) -> Result<Vec<String>> {
-        let text = "SELECT kind FROM (SELECT kind, 1 AS entries, amount, fee FROM journal WHERE kind <> 'change' \
-                    UNION ALL SELECT kind, -entries, -amount, -fee FROM daily) AS both_sides \
-                    GROUP BY kind HAVING SUM(entries) <> 0 OR SUM(amount) <> 0 OR SUM(fee) <> 0";
-        sql!(self, text).rows(&self.pool).await?.iter().map(|row| Ok(row.text(0)?.into())).collect()
+        let select = "SELECT kind FROM (SELECT kind, 1 AS entries, amount, fee FROM journal WHERE kind <> 'change' \
+                      UNION ALL SELECT kind, -entries, -amount, -fee FROM daily) AS both_sides \
+                      GROUP BY kind HAVING SUM(entries) <> 0 OR SUM(amount) <> 0 OR SUM(fee) <> 0";
+        self.rows(self.query(select)).await?.iter().map(|row| Ok(row.get("kind")?)).collect()
     }
 }

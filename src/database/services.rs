@@ -1,71 +1,104 @@
 //! Services' revisions and their measured calls.
 
-use super::Database;
+use super::handle::Database;
+use super::query::Query;
+use super::value::{FromColumn, ToValue};
 use crate::catalog::Revision;
 use crate::catalog::listing::Counts;
 use crate::error::{Error, Result};
+use crate::ids::{RevisionId, ServiceId};
 use crate::json::json_text;
 
 /// Older revisions are deleted. A few stay for replicas that are a moment behind.
 const REVISIONS_KEPT: i64 = 20;
+const SUMS: &str = ", CAST(SUM(succeeded) AS BIGINT) AS succeeded, CAST(SUM(failed) AS BIGINT) AS failed, \
+                    CAST(SUM(latency_ms) AS BIGINT) AS latency_ms FROM service_days";
+
+/// The revision that a service has followed since the journal entry `seq`.
+pub struct CurrentRevision {
+    pub service: ServiceId,
+    pub revision: RevisionId,
+    pub seq: i64,
+}
 
 impl Database {
     /// A revision counts only once the journal names it.
     pub async fn save_revision(&self, revision: &Revision) -> Result<()> {
-        let (service, number) = (&*revision.service, revision.number as i64);
         let body = json_text(revision);
         // One that could not be read back would keep every replica from starting.
         serde_json::from_str::<Revision>(&body)
             .map_err(|cause| Error::invalid(format!("The manifest cannot be stored: {cause}. Simplify it.")))?;
-        sql!(self, "INSERT INTO revisions VALUES (?, ?, ?, ?)", &*revision.id, service, number, &body)
-            .run(self.writers())
-            .await?;
-        let prune =
-            sql!(self, "DELETE FROM revisions WHERE service = ? AND number < ?", service, number - REVISIONS_KEPT);
-        prune.run(self.writers()).await.map(drop)
+        let values = [revision.id.to_value(), revision.service.to_value(), revision.number.to_value(), body.to_value()];
+        self.run(self.query("INSERT INTO revisions VALUES ").tuple(values)).await?;
+        // A pause takes a number and stores nothing, so the numbers have gaps.
+        let prune = self
+            .query("DELETE FROM revisions")
+            .with(" WHERE service = ", &revision.service)
+            .with(
+                " AND number < (SELECT MIN(number) FROM (SELECT DISTINCT number FROM revisions WHERE service = ",
+                &revision.service,
+            )
+            .with(" ORDER BY number DESC LIMIT ", &REVISIONS_KEPT)
+            .sql(") AS kept)");
+        self.run(prune).await?;
+        Ok(())
     }
 
-    pub async fn revision(&self, id: &str) -> Result<Option<Revision>> {
-        sql!(self, "SELECT body FROM revisions WHERE id = ?", id)
-            .row(&self.pool)
-            .await?
-            .map(|row| row.json(0))
-            .transpose()
+    pub async fn revision(&self, id: &RevisionId) -> Result<Option<Revision>> {
+        let row = self.row(self.query("SELECT body FROM revisions").with(" WHERE id = ", id)).await?;
+        Ok(row.map(|row| row.json("body")).transpose()?)
     }
 
-    /// The service, its revision's id and the entry's number, for each that changed after `seq`.
-    pub async fn services_changed_after(&self, seq: i64) -> Result<Vec<(String, String, i64)>> {
-        let rows = sql!(self, "SELECT id, revision, seq FROM services WHERE seq > ? ORDER BY seq", seq)
-            .rows(&self.pool)
-            .await?;
-        rows.iter().map(|row| Ok((row.text(0)?.into(), row.text(1)?.into(), row.number(2)?))).collect()
+    pub async fn services_changed_after(&self, seq: i64) -> Result<Vec<CurrentRevision>> {
+        let rows =
+            self.rows(self.query("SELECT * FROM services").with(" WHERE seq > ", &seq).sql(" ORDER BY seq")).await?;
+        rows.iter()
+            .map(|row| {
+                Ok(CurrentRevision { service: row.get("id")?, revision: row.get("revision")?, seq: row.get("seq")? })
+            })
+            .collect()
     }
 
-    pub async fn has_other_buyers(&self, provider: &str, service: &str) -> Result<bool> {
-        let text = "SELECT buyer FROM daily WHERE provider = ? AND service = ? AND buyer <> provider LIMIT 1";
-        Ok(sql!(self, text, provider, service).row(&self.pool).await?.is_some())
+    pub async fn has_other_buyers(&self, service: &ServiceId) -> Result<bool> {
+        let select = self
+            .query("SELECT buyer FROM daily")
+            .with(" WHERE provider = ", service.provider())
+            .with(" AND service = ", service)
+            .sql(" AND buyer <> provider LIMIT 1");
+        Ok(self.row(select).await?.is_some())
     }
 
-    pub async fn add_counts(&self, service: &str, day: i64, counts: Counts) -> Result<()> {
-        let text = "INSERT INTO service_days VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, service) DO UPDATE SET \
-                    succeeded = service_days.succeeded + excluded.succeeded, failed = service_days.failed + excluded.failed, \
-                    latency_ms = service_days.latency_ms + excluded.latency_ms";
-        sql!(self, text, service, day, counts.succeeded as i64, counts.failed as i64, counts.latency_ms as i64)
-            .run(self.writers())
-            .await
-            .map(drop)
+    pub async fn add_counts(&self, service: &ServiceId, day: i64, counts: Counts) -> Result<()> {
+        let Counts { succeeded, failed, latency_ms } = &counts;
+        let values =
+            [service.to_value(), day.to_value(), succeeded.to_value(), failed.to_value(), latency_ms.to_value()];
+        let add = self.query("INSERT INTO service_days VALUES ").tuple(values).sql(
+            " ON CONFLICT (day, service) DO UPDATE SET succeeded = service_days.succeeded + excluded.succeeded, \
+             failed = service_days.failed + excluded.failed, latency_ms = service_days.latency_ms + excluded.latency_ms",
+        );
+        self.run(add).await?;
+        Ok(())
     }
 
-    /// From `first_day` on: by service, or for one service by day.
-    pub async fn counts(&self, first_day: i64, service: Option<&str>) -> Result<Vec<(String, Counts)>> {
-        let sums = ", CAST(SUM(succeeded) AS BIGINT), CAST(SUM(failed) AS BIGINT), CAST(SUM(latency_ms) AS BIGINT) FROM service_days WHERE day >= ?";
-        let sql = sql!(self, if service.is_some() { "SELECT CAST(day AS TEXT)" } else { "SELECT service" })
-            .and(sums, [first_day.into()]);
-        let rows = sql.and_if(" AND service = ?", service).and(" GROUP BY 1", []).rows(&self.pool).await?;
-        let counted = |row: &super::sql::Row| {
-            let count = |column| row.number(column).map(i64::unsigned_abs);
-            Ok((row.text(0)?.into(), Counts { succeeded: count(1)?, failed: count(2)?, latency_ms: count(3)? }))
-        };
-        rows.iter().map(counted).collect()
+    pub async fn counts_by_service(&self, first_day: i64) -> Result<Vec<(ServiceId, Counts)>> {
+        self.counts(self.query("SELECT service AS grouped").sql(SUMS).with(" WHERE day >= ", &first_day)).await
+    }
+
+    pub async fn counts_by_day(&self, service: &ServiceId, first_day: i64) -> Result<Vec<(i64, Counts)>> {
+        let select = self.query("SELECT day AS grouped").sql(SUMS).with(" WHERE day >= ", &first_day);
+        self.counts(select.with(" AND service = ", service)).await
+    }
+
+    async fn counts<Group: FromColumn>(&self, select: Query) -> Result<Vec<(Group, Counts)>> {
+        let mut groups = Vec::new();
+        for row in self.rows(select.sql(" GROUP BY 1")).await? {
+            let counts = Counts {
+                succeeded: row.get("succeeded")?,
+                failed: row.get("failed")?,
+                latency_ms: row.get("latency_ms")?,
+            };
+            groups.push((row.get("grouped")?, counts));
+        }
+        Ok(groups)
     }
 }

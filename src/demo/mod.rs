@@ -10,17 +10,18 @@ use actix_web::web;
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::actors::{Hub, Worker};
+use crate::app::{Replica, Setup};
 use crate::auth::Role;
 use crate::catalog::Manifest;
 use crate::config::{Settings, Sources};
 use crate::error::{Error, Result};
 use crate::ids::Account;
 use crate::money::Amount;
-use crate::operations::accounts::{self, NewCredit};
 use crate::operations::tokens::{self, NewToken};
-use crate::operations::{Caller, Principal, keys, members, services};
-use crate::web::{Listener, Server};
+use crate::operations::transfers::{self, NewCredit};
+use crate::operations::{Principal, keys, members, services};
+use crate::upstream::guard::Guard;
+use crate::web::Listener;
 use crate::x402::receipt::SANDBOX_NETWORK;
 
 macro_rules! manifests {
@@ -34,7 +35,7 @@ const TOKEN_LIMIT: Amount = Amount::from_micros(10_000_000);
 
 pub struct Demo {
     pub welcome: Welcome,
-    server: Server,
+    replica: Replica,
     samples: Option<ServerHandle>,
     /// Deleted on drop, unless the data was asked to be kept.
     _scratch: Option<TempDir>,
@@ -99,50 +100,57 @@ impl Demo {
         settings.data_dir = settings.data_dir.or(scratch.as_ref().map(|folder| folder.path().into()));
         let listener = Listener::bind(&settings)?;
         let (address, samples) = (!live).then(samples::start).transpose()?.unzip();
-        let mut hub = Hub::open(settings, listener.url.clone(), SANDBOX_NETWORK).await?;
-        hub.guard.exception = address;
-        let mut server = Server::prepare(hub).await?;
-        let (operator, account) = (Caller::at_start(&server.worker), Account::from("demo"));
+        let mut guard = Guard::new(&settings.upstream_allow);
+        guard.exception = address;
+        let setup = Setup::open(settings, listener.url.clone(), SANDBOX_NETWORK, guard).await?;
+        let admin_key = setup.secrets.admin_key.expose().to_owned();
+        let mut replica = Replica::start(setup).await?;
+        let operator = replica.operator()?;
+        let account = Account::from("demo");
         for text in MANIFESTS {
             let manifest = Manifest::parse(text.as_bytes(), None)?;
             let url = address.map_or(manifest.url.clone(), |address| format!("http://{address}/{}", manifest.name));
             services::publish_at_start(&operator, &account, Manifest { url, ..manifest }).await?;
         }
-        let welcome = fund(&server.worker, &account, live).await?;
+        let welcome = fund(&replica, &account, admin_key, live).await?;
         let token = welcome.token.clone();
-        server.serve(listener, move |routes| {
+        replica.serve(listener, move |routes| {
             let token = token.clone();
             routes.route("/demo/token", web::get().to(move || std::future::ready(token.clone())));
         })?;
-        Ok(Self { welcome, server, samples, _scratch: scratch })
+        Ok(Self { welcome, replica, samples, _scratch: scratch })
     }
 
     pub async fn stop(self) {
-        self.server.stop().await;
+        self.replica.stop().await;
         if let Some(samples) = self.samples {
             samples.stop(false).await;
         }
     }
 }
 
-async fn fund(worker: &Worker, account: &Account, live: bool) -> Result<Welcome> {
-    let (hub, operator) = (&worker.hub, Caller::at_start(worker));
-    let owner =
-        Caller::new(worker, Principal::Member { account: account.clone(), role: Role::Owner, actor: "demo".into() });
-    accounts::credit(&operator, account, NewCredit { amount: CREDIT, note: Some("sandbox money".into()) }).await?;
-    for earlier in keys::list(&owner).await?.items {
-        keys::revoke(&operator, &earlier.id).await?;
+async fn fund(replica: &Replica, account: &Account, admin_key: String, live: bool) -> Result<Welcome> {
+    let url = replica.site.url();
+    let operator = replica.operator()?;
+    let owner = replica.site.operations.caller(Principal::Member {
+        account: account.clone(),
+        role: Role::Owner,
+        actor: "demo".into(),
+    });
+    transfers::credit(&operator, account, NewCredit { amount: CREDIT, note: Some("sandbox money".into()) }).await?;
+    for earlier in keys::list(&owner.grant()?).await?.items {
+        keys::revoke(&operator.grant()?, &earlier.id).await?;
     }
     let token =
         NewToken { limit: TOKEN_LIMIT, name: Some("demo agent".into()), delegate: Some(true), ..NewToken::default() };
     Ok(Welcome {
-        url: hub.url().into(),
-        mcp_url: format!("{}/mcp", hub.url()),
-        token: tokens::create(&owner, token).await?.token,
+        url: url.into(),
+        mcp_url: format!("{url}/mcp"),
+        token: tokens::create(&owner.grant()?, token).await?.token,
         api_key: keys::recover(&operator, account).await?.api_key,
-        admin_key: hub.admin_key.expose().into(),
-        console_url: members::sandbox_link(hub, account).await?,
-        operator_console_url: members::sandbox_link(hub, &crate::ledger::keys::HUB.into()).await?,
+        admin_key,
+        console_url: members::sandbox_link(&operator, account).await?,
+        operator_console_url: members::sandbox_link(&operator, &Account::hub()).await?,
         live,
     })
 }

@@ -16,6 +16,14 @@ pub fn canonical_json(value: &Value) -> Vec<u8> {
     writer.out
 }
 
+/// The canonical form of an object with these members.
+pub fn canonical_object<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> Vec<u8> {
+    let mut writer = Writer::default();
+    let object = serde::de::value::MapDeserializer::<_, serde_json::Error>::new(members);
+    writer.deserialize(object).expect("the writer takes every kind of value");
+    writer.out
+}
+
 /// The canonical form of JSON text, or `None` if `text` is not JSON.
 pub fn canonical_text(text: &[u8]) -> Option<Vec<u8>> {
     let mut reader = serde_json::Deserializer::from_str(str::from_utf8(text).ok()?);

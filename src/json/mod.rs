@@ -6,7 +6,8 @@ mod canonical;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
-pub use self::canonical::{canonical_json, canonical_text};
+pub use self::canonical::{canonical_json, canonical_object, canonical_text};
+use crate::error::{Error, Result};
 
 pub fn json_bytes(value: &impl Serialize) -> Vec<u8> {
     json_bytes_sized(value, 512)
@@ -52,4 +53,14 @@ pub fn for_each_number<F: FnMut(&Number)>(value: &Value, visit: &mut F) {
         }
         _ => {}
     }
+}
+
+/// Reads a record that the hub itself stored.
+pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|cause| Error::internal(format_args!("unreadable record: {cause}")))
+}
+
+/// Writes a record for storing.
+pub fn encode(record: &impl Serialize) -> bytes::Bytes {
+    json_bytes(record).into()
 }

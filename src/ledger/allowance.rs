@@ -1,12 +1,11 @@
 //! A token's spending caps, and how much is left under them.
 
-use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::counter::{Add, Counter, Step};
 use super::funds::Funds;
-use super::keys::{self, Key};
+use super::keys;
 use super::token::{self, Ancestry, Token};
 use crate::clock::{self, DAY_MS};
 use crate::error::{Code, Error};
@@ -19,6 +18,13 @@ pub enum Cap {
     Total,
     Day,
     Month,
+}
+
+/// What is left under one cap.
+#[derive(Clone, Copy)]
+pub struct Headroom {
+    pub cap: Cap,
+    pub left: Amount,
 }
 
 impl Cap {
@@ -66,13 +72,14 @@ impl Cap {
     }
 
     pub fn used(self, counter: Counter, at_ms: i64) -> Amount {
-        Amount::from_micros(counter.0[self as usize].in_window(self.window(at_ms)))
+        Amount::from_micros(counter.lanes[self as usize].in_window(self.window(at_ms)))
     }
 
-    /// The least that is left under any cap of `token`, and that cap.
-    pub fn tightest(token: &Token, counter: Counter, at_ms: i64) -> (Amount, Self) {
-        let left = |cap: Self| Some((cap.of(token)? - cap.used(counter, at_ms), cap));
-        Self::ALL.into_iter().filter_map(left).min_by_key(|(left, _)| *left).unwrap_or((Amount::MAX, Self::Total))
+    /// The cap of `token` under which the least is left.
+    pub fn tightest(token: &Token, counter: Counter, at_ms: i64) -> Headroom {
+        let headroom = |cap: Self| Some(Headroom { cap, left: cap.of(token)? - cap.used(counter, at_ms) });
+        let tightest = Self::ALL.into_iter().filter_map(headroom).min_by_key(|headroom| headroom.left);
+        tightest.unwrap_or(Headroom { cap: Self::Total, left: Amount::MAX })
     }
 
     pub fn exceeded(self, token: &Token, caller: &TokenId, used: Amount, price: Amount, now_ms: i64) -> Error {
@@ -86,7 +93,8 @@ impl Cap {
             Some(time) => format!("It resets at {time}."),
             None => "It does not reset: choose a cheaper service, or ask the account's owner to raise it.".into(),
         };
-        let (who, name) = (token.described_to(caller), self.name());
+        let who = token.described_to(caller);
+        let name = self.name();
         Error::uncharged(
             Code::BudgetExceeded,
             format!("{who} has {left} left of its `{name}` of {cap}, and the call needs {price}. {next}"),
@@ -118,28 +126,20 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// The keys whose values [`Self::from_values`] takes.
-    pub fn keys(ancestry: &Ancestry) -> Vec<Key> {
-        let used = ancestry.iter().map(|token| keys::used(&token.id));
-        std::iter::once(keys::funds(&ancestry[0].account)).chain(used).collect()
-    }
-
-    pub fn from_values(ancestry: &Ancestry, values: &[Option<Bytes>], now_ms: i64) -> Self {
-        let free = Funds::read(values[0].as_ref()).free;
+    /// `used` has the spending of each token in `ancestry`.
+    pub fn new(ancestry: &Ancestry, funds: Funds, used: &[Counter], now_ms: i64) -> Self {
         let tightest = ancestry
             .iter()
-            .zip(&values[1..])
-            .map(|(token, used)| {
-                let (left, cap) = Cap::tightest(token, Counter::read(used.as_ref()), now_ms);
-                (left, token, cap)
-            })
-            .min_by_key(|(left, ..)| *left)
-            .filter(|(left, ..)| *left <= free);
+            .zip(used)
+            .map(|(token, used)| (token, Cap::tightest(token, *used, now_ms)))
+            .min_by_key(|(_, headroom)| headroom.left)
+            .filter(|(_, headroom)| headroom.left <= funds.free);
+        let (token, headroom) = tightest.unzip();
         Self {
-            remaining_usdc: tightest.map_or(free, |(left, ..)| left).max(Amount::ZERO),
-            bound_by: tightest.map_or("balance", |(.., cap)| cap.name()),
-            token_id: tightest.map(|(_, token, _)| token.id.clone()),
-            resets_at: tightest.and_then(|(.., cap)| cap.resets_at_ms(now_ms)).map(clock::rfc3339),
+            remaining_usdc: headroom.map_or(funds.free, |headroom| headroom.left).max(Amount::ZERO),
+            bound_by: headroom.map_or("balance", |headroom| headroom.cap.name()),
+            token_id: token.map(|token| token.id.clone()),
+            resets_at: headroom.and_then(|headroom| headroom.cap.resets_at_ms(now_ms)).map(clock::rfc3339),
             rate_per_minute: ancestry.iter().filter_map(|token| token.rate_per_minute).min(),
             services: token::allowed_services(ancestry),
             per_call: ancestry.iter().map(|token| token.per_call).min().unwrap_or_default(),

@@ -35,13 +35,18 @@ impl Op {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub ops: Vec<Op>,
-    /// Only tracks a call in flight, so a store that dies together with the call need not flush it to disk.
+    /// The batch only tracks a call in flight. The embedded store then answers without waiting for the disk: if the
+    /// process dies, so does the call, and nothing is left that needs the write.
     pub transient: bool,
 }
 
 impl Batch {
     pub fn of(ops: impl IntoIterator<Item = Op>) -> Self {
         Self { ops: ops.into_iter().collect(), transient: false }
+    }
+
+    pub fn transient(ops: impl IntoIterator<Item = Op>) -> Self {
+        Self { transient: true, ..Self::of(ops) }
     }
 
     /// Appends an op. An unbounded add merges with an earlier one on the same counter, and vanishes if they cancel.
@@ -70,6 +75,13 @@ pub enum Outcome {
     Refused { op: usize, found: Option<Bytes> },
 }
 
+impl Outcome {
+    pub fn is_applied(&self) -> bool {
+        matches!(self, Self::Applied(_))
+    }
+}
+
+/// A stored value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
     pub value: Bytes,

@@ -8,35 +8,51 @@ use crate::money::Amount;
 
 /// Counts stay within what Lua holds exactly.
 pub const COUNT_MAX: i64 = Amount::MAX.micros();
-/// Counts that change together share a key, because a store's time follows the number of keys.
+/// A counter holds three counts, called lanes. Counts that change together, such as a token's spending in all, today
+/// and this month, share one counter, because each further key that a batch touches costs the store time.
 const LANES: usize = 3;
 pub const STORED_BYTES: usize = LANES * 16;
 
-/// A count, and the window that it belongs to: zero if it never restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally(pub i64, pub i64);
+#[serde(from = "[i64; 2]", into = "[i64; 2]")]
+pub struct Tally {
+    pub count: i64,
+    /// The period that the count belongs to, such as a day's number. Zero if it never restarts.
+    pub window: i64,
+}
 
 impl Tally {
-    pub fn count(self) -> i64 {
-        self.0
-    }
-
-    pub fn window(self) -> i64 {
-        self.1
-    }
-
     pub fn in_window(self, window: i64) -> i64 {
-        if self.window() == window { self.count() } else { 0 }
+        if self.window == window { self.count } else { 0 }
+    }
+}
+
+impl From<[i64; 2]> for Tally {
+    fn from([count, window]: [i64; 2]) -> Self {
+        Self { count, window }
+    }
+}
+
+impl From<Tally> for [i64; 2] {
+    fn from(Tally { count, window }: Tally) -> Self {
+        [count, window]
     }
 }
 
 /// Stored as little-endian doubles, which Lua reads without parsing. Most counters use only their first lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Counter(pub [Tally; LANES]);
+#[serde(transparent)]
+pub struct Counter {
+    pub lanes: [Tally; LANES],
+}
 
 impl Counter {
     pub fn of(count: i64) -> Self {
-        Self([Tally(count, 0), Tally::default(), Tally::default()])
+        Self { lanes: [Tally { count, window: 0 }, Tally::default(), Tally::default()] }
+    }
+
+    pub fn first(self) -> Tally {
+        self.lanes[0]
     }
 
     /// Nothing if the value is not a counter. An absent one is zero.
@@ -50,24 +66,25 @@ impl Counter {
 
     /// Whether any lane has moved on to a later window.
     pub fn is_later_than(self, other: Self) -> bool {
-        self.0.iter().zip(other.0).any(|(own, other)| own.window() > other.window())
+        self.lanes.iter().zip(other.lanes).any(|(own, other)| own.window > other.window)
     }
 
     /// The first lane, as money.
     pub fn amount(value: Option<&Bytes>) -> Amount {
-        Amount::from_micros(Self::read(value).0[0].count())
+        Amount::from_micros(Self::read(value).first().count)
     }
 
     pub fn bytes(self) -> Bytes {
-        let numbers = self.0.map(|Tally(count, window)| [count, window].map(|number| (number as f64).to_le_bytes()));
+        let numbers = self.lanes.map(|tally| [tally.count, tally.window].map(|number| (number as f64).to_le_bytes()));
         Bytes::copy_from_slice(numbers.as_flattened().as_flattened())
     }
 }
 
 impl From<&[u8; STORED_BYTES]> for Counter {
     fn from(stored: &[u8; STORED_BYTES]) -> Self {
-        let number = |index: usize| f64::from_le_bytes(stored.as_chunks().0[index]) as i64;
-        Self(std::array::from_fn(|lane| Tally(number(2 * lane), number(2 * lane + 1))))
+        let (doubles, _) = stored.as_chunks();
+        let number = |index: usize| f64::from_le_bytes(doubles[index]) as i64;
+        Self { lanes: std::array::from_fn(|lane| Tally { count: number(2 * lane), window: number(2 * lane + 1) }) }
     }
 }
 
@@ -105,11 +122,11 @@ impl Step {
 
     /// In a window that has passed, a step does nothing, or fails if it has an upper bound.
     pub fn take(self, stored: Tally) -> Option<Tally> {
-        if stored.window() > self.window {
+        if stored.window > self.window {
             return (self.max == COUNT_MAX).then_some(stored);
         }
         let count = stored.in_window(self.window).saturating_add(self.delta);
-        (self.min..=self.max).contains(&count).then_some(Tally(count, self.window))
+        (self.min..=self.max).contains(&count).then_some(Tally { count, window: self.window })
     }
 }
 
@@ -131,7 +148,7 @@ impl Add {
     }
 
     pub fn apply(&self, mut counter: Counter) -> Option<Counter> {
-        for (tally, step) in counter.0.iter_mut().zip(self.steps) {
+        for (tally, step) in counter.lanes.iter_mut().zip(self.steps) {
             *tally = step.take(*tally)?;
         }
         Some(counter)
@@ -139,18 +156,18 @@ impl Add {
 
     /// What it adds to each lane, and in which window.
     pub fn tallies(&self) -> Counter {
-        Counter(self.steps.map(|step| Tally(step.delta, step.window)))
+        Counter { lanes: self.steps.map(|step| Tally { count: step.delta, window: step.window }) }
     }
 
     fn is_unbounded(&self) -> bool {
-        self.steps.iter().all(|step| (step.min, step.max) == (-COUNT_MAX, COUNT_MAX))
+        self.steps.iter().all(|step| step.min == -COUNT_MAX && step.max == COUNT_MAX)
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.is_unbounded() && self.steps.iter().all(|step| step.delta == 0)
     }
 
-    /// Takes over the work of `later`, if that changes no outcome.
+    /// Merges `later` into this add, if applying them as one gives the same result. Returns whether it did.
     pub(super) fn absorb(&mut self, later: &Self) -> bool {
         let windows = |add: &Self| add.steps.map(|step| step.window);
         let fits =

@@ -1,19 +1,14 @@
-//! Journal entries, their double-entry postings, and what each does to the store.
+//! Journal entries: the record of everything that has happened to money and to what guards it.
 
-use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::allowance::Cap;
-use super::batch::{Batch, Op};
-use super::claim::{Claim, ClaimState, OUTCOME_KEPT_MS};
-use super::counter::{Counter, Step};
-use super::payout::{Payout, PayoutSource, PayoutState};
+use super::idempotency::IdempotencyKey;
+use super::payout::Payout;
 use super::token::{Labels, Token};
-use super::{Key, encode, keys};
 use crate::clock::DAY_MS;
 use crate::digest::Digest;
-use crate::ids::{Account, Id, ServiceId, TokenId};
+use crate::ids::{Account, ApprovalId, EntryId, EntryKind, RevisionId, ServiceId, TokenId};
 use crate::money::Amount;
 
 pub const APPROVAL_VALID_MS: i64 = DAY_MS;
@@ -21,12 +16,24 @@ pub const APPROVAL_VALID_MS: i64 = DAY_MS;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    pub id: Id,
+    pub id: EntryId,
     pub at_ms: i64,
     /// The idempotency keys and wallet nonces that this entry answers.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub claims: Vec<Claim>,
+    #[serde(rename = "claims", default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<IdempotencyKey>,
     pub event: Event,
+    /// Who did it. The archive copies this to the log of changes, so the two cannot differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+}
+
+/// A line for the log of who changed what.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub account: Account,
+    pub actor: String,
+    pub action: String,
+    pub subject: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,39 +42,52 @@ pub enum Event {
     Deposit(Transfer),
     /// Money that a card network took back. It may leave a debt.
     Chargeback(Transfer),
+    /// Money that the operator took back, such as a mistyped credit. It may leave a debt.
+    Correction(Transfer),
     Charge(Box<Charge>),
     Refund(Box<Refund>),
     /// A payout entering a state.
     Payout(Box<Payout>),
+    /// An approved payout that is requested again after a restore. Its money stays set aside.
+    PayoutReopened(Box<Payout>),
     /// A token's whole record, when it is made and each time it changes.
     Token {
         token: Box<Token>,
         created: bool,
     },
-    /// A service now follows this revision in the database.
+    /// A service now follows this revision.
     Service {
         id: ServiceId,
-        revision: Id,
+        revision: RevisionId,
     },
-    /// A stop set or lifted, on an account or on [`keys::HUB`].
+    /// A stop set or lifted, on an account or on [`Account::HUB`].
     Stop {
         scope: Account,
         by_operator: bool,
         stopped: bool,
     },
-    /// Leave for one call above a token's `perCall`.
+    /// Permission for one call above a token's `perCall`.
     Approval {
-        id: Id,
+        /// Names the call: its token, its request and its price.
+        id: ApprovalId,
         account: Account,
+        /// The request for approval that this answers. A call may be asked for more than once.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<ApprovalId>,
     },
-    /// A hold for which money is about to move on a chain. The record lets a rebuild open it again.
+    /// A hold that must outlive a rebuild: a pending job, or one for which money is about to move on a chain.
     Intent {
-        hold: Id,
+        hold: EntryId,
         record: String,
     },
-    /// The money of an intent did not move.
+    /// That hold ended with no money moved.
     IntentDropped {
-        hold: Id,
+        hold: EntryId,
+    },
+    /// A journal line that the archive could not take as it was. It is kept for the operator, and has no effect.
+    SetAside {
+        line: String,
+        cause: String,
     },
 }
 
@@ -122,7 +142,7 @@ pub struct Charge {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub approval: Option<Id>,
+    pub approval: Option<ApprovalId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wallet: Option<OnChain>,
     /// Until when this payment covers further calls of the tool.
@@ -139,7 +159,7 @@ impl Charge {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Refund {
-    pub charge: Id,
+    pub charge: EntryId,
     pub buyer: Account,
     pub token: Option<TokenId>,
     pub labels: Labels,
@@ -150,164 +170,37 @@ pub struct Refund {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Book {
-    Balance(Account),
-    Earned(Account),
-    Fees,
-    /// Set aside for payouts that are not yet paid.
-    Payouts,
-    /// The world beyond the hub, so that every entry sums to zero.
-    Outside,
-}
-
-impl Book {
-    /// Books that no rule reads have no counter in the store.
-    pub fn key(&self) -> Option<Key> {
-        match self {
-            Self::Balance(account) => Some(keys::funds(account)),
-            Self::Earned(account) => Some(keys::earned(account)),
-            Self::Fees => Some(keys::fees()),
-            Self::Payouts | Self::Outside => None,
-        }
+impl Refund {
+    pub fn provider_share(&self) -> Amount {
+        self.amount - self.fee
     }
 }
 
 impl Entry {
-    pub fn new(id: Id, at_ms: i64, event: Event) -> Self {
-        Self { id, at_ms, claims: Vec::new(), event }
+    pub fn new(id: EntryId, at_ms: i64, event: Event) -> Self {
+        Self { id, at_ms, keys: Vec::new(), event, change: None }
     }
 
     /// An entry that nothing will look up by id.
-    pub fn change(at_ms: i64, event: Event) -> Self {
-        Self::new(Id::new("evt", at_ms), at_ms, event)
+    pub fn event(at_ms: i64, event: Event) -> Self {
+        Self::new(EntryId::new(EntryKind::Event, at_ms), at_ms, event)
+    }
+
+    /// Notes who did it.
+    pub fn by(self, change: impl Into<Option<Change>>) -> Self {
+        Self { change: change.into().map(Box::new), ..self }
     }
 
     pub fn charge(&self) -> Option<&Charge> {
         if let Event::Charge(charge) = &self.event { Some(charge) } else { None }
     }
 
+    /// The payment from a wallet that this entry records, if it records one.
     pub fn wallet_mut(&mut self) -> Option<&mut OnChain> {
         match &mut self.event {
             Event::Charge(charge) => charge.wallet.as_mut(),
             Event::Deposit(deposit) => deposit.wallet.as_mut(),
             _ => None,
         }
-    }
-
-    pub fn postings(&self) -> Vec<(Book, Amount)> {
-        match &self.event {
-            Event::Deposit(Transfer { account, amount, .. }) => {
-                vec![(Book::Outside, -*amount), (Book::Balance(account.clone()), *amount)]
-            }
-            Event::Chargeback(Transfer { account, amount, .. }) => {
-                vec![(Book::Balance(account.clone()), -*amount), (Book::Outside, *amount)]
-            }
-            Event::Charge(charge) => vec![
-                (
-                    if charge.wallet.is_some() { Book::Outside } else { Book::Balance(charge.buyer.clone()) },
-                    -charge.amount,
-                ),
-                (Book::Earned(charge.service.account()), charge.provider_share()),
-                (Book::Fees, charge.fee),
-                (Book::Outside, charge.cost),
-            ],
-            Event::Refund(refund) => vec![
-                (Book::Earned(refund.service.account()), refund.fee - refund.amount),
-                (Book::Fees, -refund.fee),
-                (Book::Balance(refund.buyer.clone()), refund.amount),
-            ],
-            Event::Payout(payout) => payout.postings(),
-            _ => Vec::new(),
-        }
-    }
-
-    /// Adds the entry's effects to a batch and journals it.
-    pub fn record(&self, batch: &mut Batch) {
-        self.effects(batch);
-        batch.push(Op::Append(encode(self)));
-    }
-
-    /// The writes that follow from this entry, both when it happens and when the journal is replayed.
-    pub fn effects(&self, batch: &mut Batch) {
-        for (book, amount) in self.postings() {
-            if let Some(key) = book.key() {
-                batch.push(Op::Add(Step::by(amount.micros()).on(key)));
-            }
-        }
-        for claim in &self.claims {
-            batch.push(claim.set(ClaimState::Done(self.id.clone()), self.at_ms + OUTCOME_KEPT_MS));
-        }
-        let text = |text: &str| Bytes::copy_from_slice(text.as_bytes());
-        let used_once = || Op::Put(keys::once(&self.id), text("1"), 0);
-        match &self.event {
-            Event::Deposit(_) | Event::Chargeback(_) => batch.push(used_once()),
-            Event::Charge(charge) => self.charge_effects(charge, batch),
-            Event::Refund(refund) => {
-                batch.push(used_once());
-                batch.push(Op::Add(Step::by(refund.amount.micros()).on(keys::refunded(&refund.charge))));
-            }
-            Event::Payout(payout) => batch.push(Op::Put(keys::payout(&payout.id), text(payout.state.name()), 0)),
-            Event::Token { token, created } => {
-                batch.push(Op::Put(keys::token(&token.id), encode(token), 0));
-                if !created {
-                    batch.push(Op::Put(keys::lineage_version(&token.account), text(&self.id), 0));
-                }
-            }
-            Event::Service { id, revision } => batch.push(Op::Put(keys::service_revision(id), text(revision), 0)),
-            Event::Stop { scope, by_operator, stopped } => {
-                let key = if *by_operator { keys::stopped(scope) } else { keys::self_stopped(scope) };
-                batch.push(if *stopped { Op::Put(key, text("1"), 0) } else { Op::Delete(key) });
-                batch.push(Op::Put(keys::lineage_version(scope), text(&self.id), 0));
-            }
-            Event::Approval { id, .. } => {
-                batch.push(used_once());
-                batch.push(Op::Put(keys::approval(id), Counter::of(1).bytes(), self.at_ms + APPROVAL_VALID_MS));
-            }
-            Event::Intent { .. } | Event::IntentDropped { .. } => {}
-        }
-    }
-
-    fn charge_effects(&self, charge: &Charge, batch: &mut Batch) {
-        for token in &charge.tokens {
-            batch.push(Op::Add(Cap::spend(token, charge.amount, charge.held_at_ms, |_| None)));
-        }
-        if !charge.cost.is_zero() {
-            let today = Cap::Day.window(charge.held_at_ms);
-            batch.push(Op::Add(Step::by(charge.cost.micros()).in_window(today).on(keys::paid_outside_today())));
-        }
-        if charge.trial {
-            batch.push(Op::Add(Step::by(1).on(keys::trial_calls(&charge.buyer, &charge.service))));
-        }
-        if let Some(approval) = &charge.approval {
-            // Zero rather than absent, so that a rebuild overwrites what an old snapshot still holds.
-            batch.push(Op::Put(keys::approval(approval), Counter::of(0).bytes(), self.at_ms + APPROVAL_VALID_MS));
-        }
-        if let Some(until_ms) = charge.pass_until_ms {
-            batch.push(Op::Put(
-                keys::pass(&charge.buyer, &charge.service, &charge.tool),
-                Bytes::from_static(b"1"),
-                until_ms,
-            ));
-        }
-    }
-}
-
-impl Payout {
-    fn book(&self) -> Book {
-        match self.source {
-            PayoutSource::Earned => Book::Earned(self.account.clone()),
-            PayoutSource::Balance => Book::Balance(self.account.clone()),
-        }
-    }
-
-    fn postings(&self) -> Vec<(Book, Amount)> {
-        let (from, to) = match self.state {
-            PayoutState::Requested => (self.book(), Book::Payouts),
-            PayoutState::Approved | PayoutState::Unknown => return Vec::new(),
-            PayoutState::Paid => (Book::Payouts, Book::Outside),
-            PayoutState::Rejected | PayoutState::Failed => (Book::Payouts, self.book()),
-        };
-        vec![(from, -self.amount), (to, self.amount)]
     }
 }

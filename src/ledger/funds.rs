@@ -33,7 +33,8 @@ impl Funds {
 }
 
 impl From<Counter> for Funds {
-    fn from(Counter([free, held, _]): Counter) -> Self {
-        Self { free: Amount::from_micros(free.count()), held: Amount::from_micros(held.count()) }
+    fn from(counter: Counter) -> Self {
+        let [free, held, _open_holds] = counter.lanes;
+        Self { free: Amount::from_micros(free.count), held: Amount::from_micros(held.count) }
     }
 }

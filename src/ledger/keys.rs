@@ -4,14 +4,14 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::ids::{Account, Id, ServiceId, TokenId};
+use crate::ids::{Account, ApprovalId, EntryId, PayoutId, ServiceId, TokenId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Space {
     /// Balances, tokens and switches: what the journal can rebuild.
     #[serde(rename = "s")]
     State,
-    /// Open holds, which are few enough to list.
+    /// Open holds and undelivered results, which are few enough to list.
     #[serde(rename = "h")]
     Holds,
     /// Values that expire.
@@ -20,10 +20,37 @@ pub enum Space {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(pub Space, pub CompactString);
+#[serde(from = "(Space, CompactString)", into = "(Space, CompactString)")]
+pub struct Key {
+    pub space: Space,
+    pub name: CompactString,
+}
 
-/// Stands for the whole hub where an account's name is expected.
-pub const HUB: &str = "*";
+impl From<(Space, CompactString)> for Key {
+    fn from((space, name): (Space, CompactString)) -> Self {
+        Self { space, name }
+    }
+}
+
+impl From<Key> for (Space, CompactString) {
+    fn from(Key { space, name }: Key) -> Self {
+        (space, name)
+    }
+}
+
+impl Key {
+    pub fn new(space: Space, name: &str) -> Self {
+        Self { space, name: name.into() }
+    }
+
+    /// Whether its value follows from the journal and the open holds, so that the audit can check it.
+    pub fn is_journaled(&self) -> bool {
+        !self.name.starts_with(UNJOURNALED)
+    }
+}
+
+/// Starts the names of rate counters and of copies. The journal does not record them, so a rebuild starts them afresh.
+const UNJOURNALED: &str = "~";
 
 fn key(space: Space, parts: &[&str]) -> Key {
     let mut name = CompactString::new(parts[0]);
@@ -31,7 +58,7 @@ fn key(space: Space, parts: &[&str]) -> Key {
         name.push(':');
         name.push_str(part);
     }
-    Key(space, name)
+    Key { space, name }
 }
 
 fn state(parts: &[&str]) -> Key {
@@ -60,7 +87,7 @@ pub fn lineage_version(account: &Account) -> Key {
     state(&["v", account])
 }
 
-/// An account's name, or [`HUB`].
+/// An account's name, or [`Account::HUB`].
 pub fn stopped(scope: &str) -> Key {
     state(&["x", scope])
 }
@@ -72,7 +99,7 @@ pub fn self_stopped(account: &Account) -> Key {
 
 /// Any of these keeps money from leaving the account.
 pub fn stops(account: &Account) -> [Key; 3] {
-    [stopped(HUB), stopped(account), self_stopped(account)]
+    [stopped(Account::HUB), stopped(account), self_stopped(account)]
 }
 
 pub fn token(id: &TokenId) -> Key {
@@ -97,15 +124,15 @@ pub fn paid_outside_today() -> Key {
 }
 
 /// Marks an id as used for ever.
-pub fn once(id: &Id) -> Key {
+pub fn once(id: &EntryId) -> Key {
     state(&["o", id])
 }
 
-pub fn refunded(charge: &Id) -> Key {
+pub fn refunded(charge: &EntryId) -> Key {
     state(&["r", charge])
 }
 
-pub fn payout(id: &Id) -> Key {
+pub fn payout(id: &PayoutId) -> Key {
     state(&["p", id])
 }
 
@@ -113,42 +140,83 @@ pub fn service_in_flight(id: &ServiceId) -> Key {
     state(&["c", id])
 }
 
-/// Counters that only slow things down. The journal does not record them, and the audit passes over them.
-pub const THROTTLE_PREFIX: &str = "~";
-
 pub fn calls_this_minute(token_or_service: &str) -> Key {
-    state(&[THROTTLE_PREFIX, token_or_service])
+    state(&[UNJOURNALED, token_or_service])
 }
 
 pub fn spent_this_minute(id: &TokenId) -> Key {
-    state(&[THROTTLE_PREFIX, "s", id])
+    state(&[UNJOURNALED, "s", id])
 }
 
 pub fn keys_today(account: &Account) -> Key {
-    state(&[THROTTLE_PREFIX, "k", account])
+    state(&[UNJOURNALED, "k", account])
 }
 
 pub fn tokens_today(account: &Account) -> Key {
-    state(&[THROTTLE_PREFIX, "t", account])
+    state(&[UNJOURNALED, "t", account])
 }
 
 pub fn stored_bytes(account: &Account) -> Key {
-    state(&[THROTTLE_PREFIX, "y", account])
+    state(&[UNJOURNALED, "y", account])
 }
 
-pub fn hold(id: &Id) -> Key {
+/// How many records of one kind the account has made. It keeps replicas from passing a limit together.
+pub fn records_made(kind: &str, account: &Account) -> Key {
+    state(&[UNJOURNALED, "n", kind, account])
+}
+
+/// A copy of who holds an API key, by the key's hash, for when the database is away.
+pub fn api_key_copy(hash: &str) -> Key {
+    state(&[UNJOURNALED, "a", hash])
+}
+
+/// The hash in a key that [`api_key_copy`] made.
+pub fn hash_of_api_key_copy(key: &Key) -> Option<&str> {
+    key.name.strip_prefix(UNJOURNALED)?.strip_prefix(":a:")
+}
+
+/// The epoch in which all API keys were last copied.
+pub fn api_keys_copied() -> Key {
+    state(&[UNJOURNALED, "c", "keys"])
+}
+
+/// Keeps a copying run that began earlier from bringing a revoked API key back.
+pub fn api_key_revoked(hash: &str) -> Key {
+    timed(&["k", hash])
+}
+
+/// Why wallet payments cannot settle just now.
+pub fn wallet_outage() -> Key {
+    timed(&["outage"])
+}
+
+pub fn delivery_mark(charge: &EntryId) -> Key {
+    key(Space::Holds, &["d", charge])
+}
+
+/// A repeat is waiting for this call.
+pub fn awaited(charge: &EntryId) -> Key {
+    timed(&["w", charge])
+}
+
+pub fn hold(id: &EntryId) -> Key {
     key(Space::Holds, &[id])
 }
 
-pub fn claim(key_hash: &Digest) -> Key {
+pub fn idempotency(key_hash: &Digest) -> Key {
     timed(&["i", &key_hash.hex()[..32]])
 }
 
-pub fn reply(charge: &Id) -> Key {
+pub fn reply(charge: &EntryId) -> Key {
     timed(&["y", charge])
 }
 
-pub fn pending_request(charge: &Id) -> Key {
+/// The charge in a key that [`reply`] made.
+pub fn charge_of_reply(key: &Key) -> Option<EntryId> {
+    key.name.strip_prefix("y:").map(EntryId::from)
+}
+
+pub fn pending_request(charge: &EntryId) -> Key {
     timed(&["q", charge])
 }
 
@@ -156,7 +224,7 @@ pub fn repeats(id: &TokenId, request: &Digest) -> Key {
     timed(&["r", id, &request.hex()[..16]])
 }
 
-pub fn approval(id: &Id) -> Key {
+pub fn approval(id: &ApprovalId) -> Key {
     timed(&["a", id])
 }
 

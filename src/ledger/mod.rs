@@ -3,15 +3,19 @@
 
 pub mod allowance;
 pub mod batch;
-pub mod claim;
 pub mod command;
 pub mod counter;
+pub mod delivery;
 pub mod entry;
 pub mod funds;
 pub mod hold;
+pub mod idempotency;
+pub mod intent;
 pub mod keys;
 pub mod order;
 pub mod payout;
+mod postings;
+pub mod refund;
 pub mod replay;
 pub mod token;
 
@@ -21,13 +25,4 @@ pub use hold::Hold;
 pub use keys::{Key, Space};
 pub use token::Token;
 
-use crate::error::{Error, Result};
-
-/// Reads a record that the ledger wrote.
-pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|cause| Error::internal(format_args!("unreadable record: {cause}")))
-}
-
-pub fn encode(record: &impl serde::Serialize) -> bytes::Bytes {
-    crate::json::json_bytes(record).into()
-}
+pub use crate::json::{decode, encode};

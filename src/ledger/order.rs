@@ -1,20 +1,22 @@
 //! Opening a hold: every rule that can refuse a call before it reaches the provider.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::allowance::Cap;
 use super::batch::{Batch, Op, Outcome};
-use super::claim::{Claim, KEYS_PER_DAY_MAX};
 use super::counter::{Add, Counter, Step};
 use super::entry::APPROVAL_VALID_MS;
 use super::funds::{Funds, OPEN_HOLDS_MAX};
-use super::hold::{Hold, MARGIN_MS, Reservation, Stage};
+use super::hold::{Hold, MARGIN_MS, NewHold, Reservation};
+use super::idempotency::{KEYS_PER_DAY_MAX, WantedKey};
 use super::keys;
-use super::token::{self, Ancestry, Lineage};
+use super::token::{self, Ancestry, Lineage, Token};
 use crate::clock::MINUTE_MS;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id, ServiceId, TokenId};
+use crate::ids::{Account, ApprovalId, EntryId, RevisionId, ServiceId, TokenId};
 use crate::money::Amount;
 
 /// Entries that may await the archive before new calls are refused.
@@ -22,7 +24,7 @@ pub const BACKLOG_MAX: i64 = 500_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Order {
-    pub id: Id,
+    pub id: EntryId,
     /// Empty for a caller with no account.
     pub buyer: Account,
     /// Without a token nothing is taken from a balance: the call is free, or a wallet pays.
@@ -31,22 +33,27 @@ pub struct Order {
     pub amount: Amount,
     pub timeout_ms: i64,
     pub request: Digest,
-    /// Each with the record of a failed call that it may replace.
-    pub claims: Vec<(Claim, Option<Bytes>)>,
-    pub stall: Option<Stall>,
+    pub keys: Vec<WantedKey>,
+    pub service: Option<ServiceGuard>,
     /// Take one of this many free calls instead of the price.
     pub trial_calls: Option<u32>,
     /// The tool for which the buyer must hold a pass.
     pub pass_for: Option<String>,
-    /// What the hot wallet may pay for this call, and in a day.
-    pub outside: Option<(Amount, Amount)>,
+    pub auto_pay: Option<AutoPayLimits>,
 }
 
-/// The service as the caller last saw it.
+/// What the hot wallet may pay outside services.
+#[derive(Clone, Copy, Debug)]
+pub struct AutoPayLimits {
+    pub this_call: Amount,
+    pub per_day: Amount,
+}
+
+/// The service as the caller last saw it. The hold is refused if it has changed since.
 #[derive(Clone, Debug, Default)]
-pub struct Stall {
-    pub service: ServiceId,
-    pub revision: Id,
+pub struct ServiceGuard {
+    pub id: ServiceId,
+    pub revision: RevisionId,
     pub rate_per_minute: Option<u32>,
     pub concurrency: Option<u32>,
 }
@@ -58,14 +65,14 @@ pub enum Refusal {
     StaleService,
     /// The clock moved into a new window meanwhile.
     StaleWindow,
-    /// The claim at this index is taken, by this record if it still exists.
-    Claimed(usize, Option<Bytes>),
+    /// The key at `index` is taken, by `record` if that still exists.
+    KeyTaken {
+        index: usize,
+        record: Option<Bytes>,
+    },
     TrialUsed,
     NoPass,
-    NeedsApproval {
-        id: Id,
-        refusal: Error,
-    },
+    NeedsApproval(AbovePerCall),
     Brake {
         token: TokenId,
         reason: String,
@@ -74,21 +81,55 @@ pub enum Refusal {
     Denied(Error),
 }
 
+/// A call whose price is above a token's `perCall`.
+#[derive(Debug)]
+pub struct AbovePerCall {
+    /// Names the token, the request and the price.
+    pub call_id: ApprovalId,
+    price: Amount,
+    caller: TokenId,
+    /// The caller, or its ancestor, with the lowest `perCall`.
+    tightest: Arc<Token>,
+}
+
+impl AbovePerCall {
+    /// `request` is what the account's owner can approve.
+    pub fn refusal(&self, request: &ApprovalId) -> Error {
+        let message = format!(
+            "The call can cost {}. {} pays at most {} a call (`perCall`). Choose a cheaper service, or ask the \
+             account's owner to approve `{request}` and then repeat this exact call.",
+            self.price,
+            self.tightest.described_to(&self.caller),
+            self.tightest.per_call
+        );
+        Error::uncharged(Code::PriceTooHigh, message)
+            .with("limit", "perCall")
+            .with("tokenId", &self.tightest.id)
+            .with("approvalId", request)
+    }
+
+    pub fn rejected(&self, request: &ApprovalId) -> Error {
+        let message = "The price is above the token's `perCall`, and the account's owner rejected this call. Do not \
+                       repeat it; choose a cheaper service.";
+        Error { message: message.into(), ..self.refusal(request) }
+    }
+}
+
 #[derive(Debug)]
 pub struct Held {
     pub hold: Hold,
     pub held_at_ms: i64,
     /// What the token can spend beside this hold.
     pub remaining: Option<Amount>,
-    pub approval: Option<Id>,
+    pub approval: Option<ApprovalId>,
 }
 
-/// Why an op is in the batch. A number is a place in the ancestry.
+/// Why an op is in the batch. A number is a place in the order's keys, or in the ancestry.
 #[derive(Clone, Copy)]
 enum Rule {
     LineageVersion,
     Revision,
-    Claim(usize),
+    IdempotencyKey(usize),
     HubStop,
     BuyerStop,
     ProviderStop,
@@ -98,7 +139,7 @@ enum Rule {
     Approval,
     Caps(usize),
     Funds,
-    Keys,
+    KeysPerDay,
     TokenRate(usize),
     Repeats(u32),
     SpendRate(usize),
@@ -107,70 +148,106 @@ enum Rule {
     OutsideBudget,
 }
 
-/// A hold that is ready to be tried.
-pub struct Opening<'a> {
+/// What one op of the batch checks.
+#[derive(Clone, Copy)]
+struct Check {
+    rule: Rule,
+    /// What it adds, if it adds to a counter.
+    added: Option<Counter>,
+}
+
+/// Collects the ops that open a hold, and what each is for.
+struct Rules<'a> {
     order: &'a Order,
     ancestry: &'a Ancestry,
     now_ms: i64,
-    hold: Hold,
-    approval: Option<Id>,
+    /// What is held: the order's amount, or nothing for a trial call.
+    amount: Amount,
+    approval: Option<ApprovalId>,
+    reserved: Vec<Reservation>,
     ops: Vec<Op>,
-    /// For each op: its rule and, if it adds to a counter, what it adds.
-    rules: Vec<(Rule, Option<Counter>)>,
+    /// One for each op.
+    checks: Vec<Check>,
+}
+
+/// A hold that has been sent to the store, or is about to be.
+pub struct Opening<'a> {
+    pub hold: Hold,
+    rules: Rules<'a>,
 }
 
 impl<'a> Opening<'a> {
-    pub fn new(order: &'a Order, lineage: &'a Lineage, now_ms: i64) -> Result<Self> {
+    /// Gives the batch to apply, whose outcome then goes to [`Self::conclude`].
+    pub fn new(order: &'a Order, lineage: &'a Lineage, now_ms: i64) -> Result<(Self, Batch)> {
         let ancestry = &*lineage.ancestry;
         token::check_live(ancestry, now_ms)?;
         check_scope(order, ancestry)?;
         if lineage.is_stopped {
             return Err(account_stopped());
         }
-        let hold = Hold {
+        let mut rules = Rules {
+            order,
+            ancestry,
+            now_ms,
+            amount: if order.trial_calls.is_some() { Amount::ZERO } else { order.amount },
+            approval: None,
+            reserved: Vec::with_capacity(1 + ancestry.len()),
+            ops: Vec::with_capacity(7 + ancestry.len()),
+            checks: Vec::with_capacity(6 + ancestry.len()),
+        };
+        rules.guard_switches(lineage);
+        // Keys come before every limit, so that a repeat gets its first outcome even when the budget is gone.
+        for (index, WantedKey { key, replaces }) in order.keys.iter().enumerate() {
+            rules.guard(Rule::IdempotencyKey(index), Op::unchanged(key.store_key(), replaces.clone()));
+        }
+        rules.guard(Rule::Backlog, Op::Backlog(BACKLOG_MAX));
+        rules.take_entitlements();
+        if !ancestry.is_empty() {
+            rules.reserve_money();
+            rules.throttle_tokens();
+        }
+        rules.throttle_service();
+        let hold = Hold::open(NewHold {
             id: order.id.clone(),
             buyer: order.buyer.clone(),
             token: order.token.clone(),
-            amount: if order.trial_calls.is_some() { Amount::ZERO } else { order.amount },
+            amount: rules.amount,
             expires_at_ms: now_ms + order.timeout_ms + MARGIN_MS,
-            claims: order.claims.iter().map(|(claim, _)| claim.clone()).collect(),
-            reserved: Vec::with_capacity(1 + ancestry.len()),
-            stage: Stage::Running,
+            keys: order.keys.iter().map(|wanted| wanted.key.clone()).collect(),
+            reserved: std::mem::take(&mut rules.reserved),
+        });
+        let mut ops = std::mem::take(&mut rules.ops);
+        ops.extend(hold.writes());
+        Ok((Self { hold, rules }, Batch { ops, transient: true }))
+    }
+
+    pub fn conclude(self, outcome: Outcome) -> Result<Held, Refusal> {
+        let Self { hold, rules } = self;
+        let counters = match outcome {
+            Outcome::Applied(counters) => counters,
+            Outcome::Refused { op, found } => return Err(rules.explain(op, found)),
         };
-        let (ops, rules) = (Vec::with_capacity(7 + ancestry.len()), Vec::with_capacity(6 + ancestry.len()));
-        let mut opening = Self { order, ancestry, now_ms, hold, approval: None, ops, rules };
-        opening.guard_switches(lineage);
-        // Claims come before every limit, so that a repeat gets its first outcome even when the budget is gone.
-        for (index, (claim, replaces)) in order.claims.iter().enumerate() {
-            opening.guard(Rule::Claim(index), Op::unchanged(claim.store_key(), replaces.clone()));
-        }
-        opening.guard(Rule::Backlog, Op::Backlog(BACKLOG_MAX));
-        opening.take_entitlements();
-        if !ancestry.is_empty() {
-            opening.reserve_money();
-            opening.throttle_tokens();
-        }
-        opening.throttle_service();
-        opening.ops.extend(opening.hold.writes());
-        Ok(opening)
+        let adds = rules.checks.iter().filter(|check| check.added.is_some());
+        let left = adds.zip(counters).filter_map(|(check, counter)| match check.rule {
+            Rule::Caps(place) => Some(Cap::tightest(&rules.ancestry[place], counter, rules.now_ms).left),
+            Rule::Funds => Some(Funds::from(counter).free),
+            _ => None,
+        });
+        let remaining = left.min().map(|left| left.max(Amount::ZERO));
+        Ok(Held { hold, held_at_ms: rules.now_ms, remaining, approval: rules.approval })
     }
+}
 
-    pub fn take_batch(&mut self) -> Batch {
-        Batch { ops: std::mem::take(&mut self.ops), transient: true }
-    }
-
-    pub fn into_hold(self) -> Hold {
-        self.hold
-    }
-
+impl Rules<'_> {
     fn guard(&mut self, rule: Rule, op: Op) {
-        self.rules.push((rule, if let Op::Add(add) = &op { Some(add.tallies()) } else { None }));
+        let added = if let Op::Add(add) = &op { Some(add.tallies()) } else { None };
+        self.checks.push(Check { rule, added });
         self.ops.push(op);
     }
 
     /// An add that is undone when the hold ends.
     fn reserve(&mut self, rule: Rule, add: Add) {
-        self.hold.reserved.push(Reservation(add.key.clone(), add.tallies()));
+        self.reserved.push(Reservation { key: add.key.clone(), added: add.tallies() });
         self.guard(rule, Op::Add(add));
     }
 
@@ -185,32 +262,32 @@ impl<'a> Opening<'a> {
                 Op::unchanged(keys::lineage_version(&order.buyer), lineage.version.clone()),
             );
         }
-        self.guard(Rule::HubStop, Op::Absent(keys::stopped(keys::HUB)));
-        let Some(stall) = &order.stall else { return };
-        let revision = Bytes::copy_from_slice(stall.revision.as_bytes());
-        self.guard(Rule::Revision, Op::Equals(keys::service_revision(&stall.service), revision));
-        self.guard(Rule::ProviderStop, Op::Absent(keys::stopped(&stall.service.account())));
+        self.guard(Rule::HubStop, Op::Absent(keys::stopped(Account::HUB)));
+        let Some(service) = &order.service else { return };
+        let revision = Bytes::copy_from_slice(service.revision.as_bytes());
+        self.guard(Rule::Revision, Op::Equals(keys::service_revision(&service.id), revision));
+        self.guard(Rule::ProviderStop, Op::Absent(keys::stopped(&service.id.account())));
     }
 
     fn take_entitlements(&mut self) {
         let order = self.order;
-        let Some(stall) = &order.stall else { return };
+        let Some(service) = &order.service else { return };
         if let Some(tool) = &order.pass_for {
-            self.guard(Rule::Pass, Op::Present(keys::pass(&order.buyer, &stall.service, tool)));
+            self.guard(Rule::Pass, Op::Present(keys::pass(&order.buyer, &service.id, tool)));
         }
         if let Some(calls) = order.trial_calls {
             self.reserve(
                 Rule::Trial,
-                Step::by(1).at_most(calls.into()).on(keys::trial_calls(&order.buyer, &stall.service)),
+                Step::by(1).at_most(calls.into()).on(keys::trial_calls(&order.buyer, &service.id)),
             );
         }
     }
 
     fn reserve_money(&mut self) {
-        let (order, amount, now_ms) = (self.order, self.hold.amount, self.now_ms);
+        let Self { order, amount, now_ms, .. } = *self;
         if self.ancestry.iter().any(|token| amount > token.per_call) {
             let id =
-                Id::derived("apr", Digest::of_parts(&[&self.ancestry[0].id, &order.request.hex(), &amount.atomic()]));
+                ApprovalId::derived(Digest::of_parts(&[&self.ancestry[0].id, &order.request.hex(), &amount.atomic()]));
             self.reserve(
                 Rule::Approval,
                 Step::by(-1).at_least(0).on(keys::approval(&id)).until(now_ms + APPROVAL_VALID_MS),
@@ -223,17 +300,17 @@ impl<'a> Opening<'a> {
             self.reserve(Rule::Caps(place), Cap::spend(&token.id, amount, now_ms, max));
         }
         self.reserve(Rule::Funds, Funds::hold(&order.buyer, amount));
-        if let Some((per_call, per_day)) = order.outside {
-            let step = Step::by(per_call.micros()).at_most(per_day.micros()).in_window(Cap::Day.window(now_ms));
+        if let Some(AutoPayLimits { this_call, per_day }) = order.auto_pay {
+            let step = Step::by(this_call.micros()).at_most(per_day.micros()).in_window(Cap::Day.window(now_ms));
             self.reserve(Rule::OutsideBudget, step.on(keys::paid_outside_today()));
         }
     }
 
     fn throttle_tokens(&mut self) {
-        let (ancestry, now_ms) = (self.ancestry, self.now_ms);
-        if !self.order.claims.is_empty() {
+        let Self { ancestry, now_ms, .. } = *self;
+        if !self.order.keys.is_empty() {
             let step = Step::by(1).at_most(KEYS_PER_DAY_MAX).in_window(Cap::Day.window(now_ms));
-            self.guard(Rule::Keys, Op::Add(step.on(keys::keys_today(&self.order.buyer))));
+            self.guard(Rule::KeysPerDay, Op::Add(step.on(keys::keys_today(&self.order.buyer))));
         }
         for (place, token) in ancestry.iter().enumerate() {
             if let Some(rate) = token.rate_per_minute {
@@ -242,7 +319,7 @@ impl<'a> Opening<'a> {
             }
             if let Some(max) = token.brake.spend_per_minute {
                 let window = minute_since(token.brake_from_ms, now_ms);
-                let step = Step::by(self.hold.amount.micros()).at_most(max.micros()).in_window(window);
+                let step = Step::by(self.amount.micros()).at_most(max.micros()).in_window(window);
                 self.reserve(Rule::SpendRate(place), step.on(keys::spent_this_minute(&token.id)));
             }
         }
@@ -257,41 +334,28 @@ impl<'a> Opening<'a> {
     }
 
     fn throttle_service(&mut self) {
-        let Some(stall) = &self.order.stall else { return };
-        if let Some(rate) = stall.rate_per_minute {
+        let Some(service) = &self.order.service else { return };
+        if let Some(rate) = service.rate_per_minute {
             let step = Step::by(1).at_most(rate.into()).in_window(minute_since(0, self.now_ms));
-            self.guard(Rule::ServiceRate, Op::Add(step.on(keys::calls_this_minute(&stall.service))));
+            self.guard(Rule::ServiceRate, Op::Add(step.on(keys::calls_this_minute(&service.id))));
         }
-        if let Some(max) = stall.concurrency {
+        if let Some(max) = service.concurrency {
             self.reserve(
                 Rule::ServiceConcurrency,
-                Step::by(1).at_most(max.into()).on(keys::service_in_flight(&stall.service)),
+                Step::by(1).at_most(max.into()).on(keys::service_in_flight(&service.id)),
             );
         }
     }
 
-    pub fn conclude(self, outcome: Outcome) -> Result<Held, Refusal> {
-        let yields = match outcome {
-            Outcome::Applied(yields) => yields,
-            Outcome::Refused { op, found } => return Err(self.explain(op, found)),
-        };
-        let counted = self.rules.iter().filter(|(_, added)| added.is_some()).zip(yields);
-        let left = counted.filter_map(|((rule, _), counter)| match *rule {
-            Rule::Caps(place) => Some(Cap::tightest(&self.ancestry[place], counter, self.now_ms).0),
-            Rule::Funds => Some(Funds::from(counter).free),
-            _ => None,
-        });
-        let remaining = left.min().map(|left| left.max(Amount::ZERO));
-        Ok(Held { hold: self.hold, held_at_ms: self.now_ms, remaining, approval: self.approval })
-    }
-
     fn explain(&self, op: usize, found: Option<Bytes>) -> Refusal {
-        let ((rule, added), counter) = (self.rules[op], Counter::read(found.as_ref()));
+        let Check { rule, added } = self.checks[op];
+        let counter = Counter::read(found.as_ref());
         if added.is_some_and(|added| counter.is_later_than(added)) {
             return Refusal::StaleWindow;
         }
-        let window = added.unwrap_or_default().0[0].window();
-        let (price, next_minute_ms) = (self.hold.amount, window + MINUTE_MS - self.now_ms);
+        let window = added.unwrap_or_default().first().window;
+        let price = self.amount;
+        let next_minute_ms = window + MINUTE_MS - self.now_ms;
         let next_day_ms = Cap::Day.resets_at_ms(self.now_ms).unwrap_or_default() - self.now_ms;
         let caller = self.order.token.clone().unwrap_or_default();
         let busy = |message: &str, wait_ms| Error::uncharged(Code::RateLimited, message).retry_after_ms(wait_ms);
@@ -302,7 +366,7 @@ impl<'a> Opening<'a> {
         Refusal::Denied(match rule {
             Rule::LineageVersion => return Refusal::StaleLineage,
             Rule::Revision => return Refusal::StaleService,
-            Rule::Claim(index) => return Refusal::Claimed(index, found),
+            Rule::IdempotencyKey(index) => return Refusal::KeyTaken { index, record: found },
             Rule::Trial => return Refusal::TrialUsed,
             Rule::Pass => return Refusal::NoPass,
             Rule::Approval => return self.needs_approval(),
@@ -337,12 +401,13 @@ impl<'a> Opening<'a> {
                 Error::uncharged(Code::Unavailable, "The journal is waiting for its database. Try again shortly.")
                     .retry_after_ms(5000)
             }
-            Rule::Keys => {
+            Rule::KeysPerDay => {
                 busy(&format!("The account may use {KEYS_PER_DAY_MAX} idempotency keys in a UTC day."), next_day_ms)
             }
             Rule::TokenRate(place) => {
                 let token = &self.ancestry[place];
-                let (who, rate) = (token.described_to(&caller), token.rate_per_minute.unwrap_or_default());
+                let who = token.described_to(&caller);
+                let rate = token.rate_per_minute.unwrap_or_default();
                 busy(&format!("{who} may make {rate} calls a minute. Wait, then call again."), next_minute_ms)
                     .with("limit", "ratePerMinute")
                     .with("tokenId", &token.id)
@@ -363,19 +428,13 @@ impl<'a> Opening<'a> {
     }
 
     fn needs_approval(&self) -> Refusal {
-        let (id, price) = (self.approval.clone().unwrap_or_default(), self.hold.amount);
-        let token = self.ancestry.iter().min_by_key(|token| token.per_call).unwrap_or(&self.ancestry[0]);
-        let message = format!(
-            "The call can cost {price}. {} pays at most {} a call (`perCall`). Choose a cheaper service, or ask the \
-             account's owner to approve `{id}` and then repeat this exact call.",
-            token.described_to(&self.ancestry[0].id),
-            token.per_call
-        );
-        let refusal = Error::uncharged(Code::PriceTooHigh, message)
-            .with("limit", "perCall")
-            .with("tokenId", &token.id)
-            .with("approvalId", &id);
-        Refusal::NeedsApproval { id, refusal }
+        let caller = &self.ancestry[0];
+        Refusal::NeedsApproval(AbovePerCall {
+            call_id: self.approval.clone().unwrap_or_default(),
+            price: self.amount,
+            caller: caller.id.clone(),
+            tightest: self.ancestry.iter().min_by_key(|token| token.per_call).unwrap_or(caller).clone(),
+        })
     }
 }
 
@@ -389,13 +448,13 @@ fn minute_since(origin_ms: i64, now_ms: i64) -> i64 {
 }
 
 fn check_scope(order: &Order, ancestry: &Ancestry) -> Result<()> {
-    let Some(Stall { service, .. }) = &order.stall else { return Ok(()) };
+    let Some(ServiceGuard { id: service, .. }) = &order.service else { return Ok(()) };
     if let Some(token) = ancestry.iter().find(|token| !token.allows(service)) {
         let allowed: Vec<&str> = token.services.iter().flatten().take(20).map(|id| &**id).collect();
         let message = format!("This token may not buy `{service}`. It may buy: {}.", allowed.join(", "));
         return Err(Error::uncharged(Code::ServiceNotAllowed, message));
     }
-    if order.outside.is_some() && !ancestry.iter().all(|token| token.auto_pay) {
+    if order.auto_pay.is_some() && !ancestry.iter().all(|token| token.auto_pay) {
         let message =
             format!("The hub pays `{service}` from its wallet, which needs a token made with `autoPay: true`.");
         return Err(Error::uncharged(Code::ServiceNotAllowed, message));

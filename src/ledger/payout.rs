@@ -3,15 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Account, Id};
+use crate::ids::{Account, PayoutId};
 use crate::money::Amount;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PayoutSource {
-    /// What the account has earned. Early journals call it `earnings`.
+    /// What the account has earned.
     #[default]
-    #[serde(alias = "earnings")]
     Earned,
     /// Deposits that were not spent.
     Balance,
@@ -26,9 +25,10 @@ pub enum PayoutRail {
     Usdc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PayoutState {
+    #[default]
     Requested,
     Approved,
     /// A transfer may be on its way. Only the chain can say what happens next.
@@ -52,10 +52,10 @@ impl PayoutState {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Payout {
-    pub id: Id,
+    pub id: PayoutId,
     pub account: Account,
     pub source: PayoutSource,
     pub amount: Amount,
@@ -66,4 +66,7 @@ pub struct Payout {
     pub requested_at_ms: i64,
     /// After this, no transfer signed for the payout can land.
     pub valid_before_ms: i64,
+    /// It was open in a backup, so it may have been paid since. Only the operator can approve it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_restored: bool,
 }

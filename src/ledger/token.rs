@@ -19,7 +19,7 @@ pub type Labels = BTreeMap<String, String>;
 /// A token, then its parent, and so on up to the root.
 pub type Ancestry = [Arc<Token>];
 
-/// What a session caches about a token, and the account's version from no later than that was read.
+/// What a session caches about a token. A hold checks `version`, so a cache that is out of date buys nothing.
 #[derive(Clone, Default)]
 pub struct Lineage {
     pub ancestry: Arc<Ancestry>,
@@ -108,9 +108,10 @@ impl Token {
             (self.auto_pay && !parent.auto_pay).then(|| ("autoPay", "false".into())),
         ];
         if let Some((field, parents)) = wider.into_iter().flatten().next() {
-            return Err(Error::invalid(format!(
-                "`{field}` is wider than the parent token's ({parents}). A child can only narrow: stay within that."
-            )));
+            return Err(Error::of_field(
+                field,
+                format!(" is wider than the parent token's ({parents}). A child can only narrow: stay within that."),
+            ));
         }
         if self.ancestors.len() >= DEPTH_MAX {
             return Err(Error::invalid(format!("Tokens nest at most {DEPTH_MAX} deep. Delegate from a higher token.")));
@@ -146,7 +147,8 @@ pub fn check_live(ancestry: &Ancestry, now_ms: i64) -> Result<()> {
         return Err(Error::uncharged(Code::TokenRevoked, message));
     }
     if let Some(token) = ancestry.iter().find(|token| token.expires_at_ms <= now_ms) {
-        let (who, when) = (token.described_to(&caller.id), clock::rfc3339(token.expires_at_ms));
+        let who = token.described_to(&caller.id);
+        let when = clock::rfc3339(token.expires_at_ms);
         return Err(Error::uncharged(Code::Unauthorized, format!("{who} expired at {when}. Ask for a new one.")));
     }
     match find(TokenState::Paused) {

@@ -1,21 +1,22 @@
-//! Accounts: making them, their money, their fee and their stop.
+//! Accounts: making them, reading them, their fee and their stop.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Paging, keys as api_keys, nullable, page_size, short_text};
-use crate::auth::{Permission, Role};
+use super::may::{Govern, Read};
+use super::{
+    AsMember, AsMemberOrOperator, AsOperator, Caller, Paging, keys, nullable, page_size, unless_database_is_away,
+};
+use crate::auth::Role;
+use crate::books::AccountState;
 use crate::clock::rfc3339;
 use crate::config::Signup;
-use crate::database::models::{Change, Tenant};
+use crate::database::tables::{AccountRecord, ChangeRecord};
 use crate::database::{Filter, Page};
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id};
-use crate::ledger::command::{Command, Done};
-use crate::ledger::counter::Counter;
-use crate::ledger::entry::{Source, Transfer};
-use crate::ledger::funds::Funds;
-use crate::ledger::{Entry, Event, claim, keys};
+use crate::ids::Account;
+use crate::ledger::command::Command;
+use crate::ledger::{Entry, Event};
 use crate::money::{Amount, BASIS_POINTS};
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,23 +52,6 @@ pub struct AccountView {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewCredit {
-    pub amount: Amount,
-    pub note: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct CreditView {
-    pub id: Id,
-    pub account: Account,
-    pub amount: Amount,
-    pub note: String,
-    pub created_at: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AccountChange {
     /// This provider's fee; null for the hub's.
@@ -85,23 +69,19 @@ pub struct ChangeView {
     pub subject: String,
 }
 
-/// Makes the account with no way in yet. False if it exists.
+/// Makes the account with no way in yet. False if it exists. It takes the operator, unless sign-up is open.
 pub async fn open(caller: &Caller, name: &Account) -> Result<bool> {
-    if caller.hub().settings.signup == Signup::Closed {
-        caller.operator()?;
+    if caller.settings().signup == Signup::Closed {
+        caller.grant::<AsOperator>()?;
     }
     if name.is_wallet() {
-        return Err(Error::invalid("`name`: names of this form are kept for wallets. Choose another."));
+        return Err(Error::of_field("name", ": names of this form are kept for wallets. Choose another."));
     }
-    let tenant = Tenant {
-        id: (**name).into(),
-        account: name.clone(),
-        created_at_ms: caller.hub().now_ms(),
-        ..Tenant::default()
-    };
-    let is_new = caller.database().insert(&tenant).await?;
+    let record = AccountRecord { id: name.clone(), created_at_ms: caller.now_ms(), ..AccountRecord::default() };
+    let mut change = caller.begin_change(name).await?;
+    let is_new = change.insert(&record).await?;
     if is_new {
-        caller.log(name, "account.created", name).await;
+        change.commit("account.created", name).await?;
     }
     Ok(is_new)
 }
@@ -115,122 +95,119 @@ pub async fn create(caller: &Caller, new: NewAccount) -> Result<CreatedAccount> 
     if !open(caller, &name).await? {
         return Err(name_taken(&name));
     }
-    let key = api_keys::issue(caller, &name, "first key".into(), Role::Owner).await?;
+    let key = keys::issue(caller, &name, "first key".into(), Role::Owner).await?;
     Ok(CreatedAccount { name, api_key: key.api_key })
 }
 
-async fn views(caller: &Caller, tenants: Vec<Tenant>) -> Result<Vec<AccountView>> {
-    let keys_of = |Tenant { account, .. }: &Tenant| {
-        [keys::funds(account), keys::earned(account), keys::stopped(account), keys::self_stopped(account)]
-    };
-    let values = caller.hub().books.store.read(&tenants.iter().flat_map(keys_of).collect::<Vec<_>>()).await?;
-    let view = |(tenant, values): (Tenant, &[Option<bytes::Bytes>])| {
-        let funds = Funds::read(values[0].as_ref());
-        AccountView {
-            name: tenant.account,
-            balance: funds.free,
-            held: funds.held,
-            earned: Counter::amount(values[1].as_ref()),
-            suspended: values[2].is_some(),
-            stopped: values[3].is_some(),
-            fee_bps: tenant.fee_bps.unwrap_or(caller.hub().settings.fee_bps),
-            wallet: tenant.wallet,
+pub(super) async fn record(caller: &Caller, name: &str) -> Result<AccountRecord> {
+    caller.database().get(&name.into()).await?.ok_or_else(|| Error::not_found("account", name))
+}
+
+/// An account that exists.
+pub(super) async fn named(operator: &AsOperator, name: &str) -> Result<Account> {
+    Ok(record(operator, name).await?.id)
+}
+
+fn view_of(caller: &Caller, record: AccountRecord, state: AccountState) -> AccountView {
+    AccountView {
+        name: record.id,
+        balance: state.funds.free,
+        held: state.funds.held,
+        earned: state.earned,
+        suspended: state.is_suspended,
+        stopped: state.has_stopped_itself,
+        fee_bps: record.fee_bps.unwrap_or(caller.settings().fee_bps),
+        wallet: record.wallet,
+    }
+}
+
+async fn view(caller: &Caller, record: AccountRecord) -> Result<AccountView> {
+    let state = caller.books().account(&record.id).await?;
+    Ok(view_of(caller, record, state))
+}
+
+pub async fn own(caller: &AsMember<Read>) -> Result<AccountView> {
+    view(caller, record(caller, &caller.account).await?).await
+}
+
+pub async fn get(operator: &AsOperator, name: &str) -> Result<AccountView> {
+    view(operator, record(operator, name).await?).await
+}
+
+pub async fn list(operator: &AsOperator, paging: Paging) -> Result<Page<AccountView>> {
+    let all = Filter::<AccountRecord>::all();
+    let page = operator.database().list(&all, paging.cursor.as_deref(), page_size(paging.limit)?).await?;
+    let states =
+        operator.books().accounts(&page.items.iter().map(|record| record.id.clone()).collect::<Vec<_>>()).await?;
+    let items = page.items.into_iter().zip(states).map(|(record, state)| view_of(operator, record, state)).collect();
+    Ok(Page { items, next_cursor: page.next_cursor })
+}
+
+pub async fn change(operator: &AsOperator, name: &str, wanted: AccountChange) -> Result<AccountView> {
+    let account = named(operator, name).await?;
+    if let Some(own_fee_bps) = wanted.fee_bps {
+        if own_fee_bps.is_some_and(|fee_bps| fee_bps > BASIS_POINTS) {
+            return Err(Error::of_field("feeBps", " must be from 0 to 10000."));
         }
-    };
-    Ok(tenants.into_iter().zip(values.chunks(4)).map(view).collect())
-}
-
-async fn view(caller: &Caller, name: &str) -> Result<AccountView> {
-    Ok(views(caller, vec![caller.record(Permission::Read, name).await?]).await?.remove(0))
-}
-
-pub async fn own(caller: &Caller) -> Result<AccountView> {
-    view(caller, caller.account(Permission::Read)?).await
-}
-
-pub async fn get(caller: &Caller, name: &str) -> Result<AccountView> {
-    caller.operator()?;
-    view(caller, name).await
-}
-
-pub async fn list(caller: &Caller, paging: Paging) -> Result<Page<AccountView>> {
-    caller.operator()?;
-    let page = caller.database().list(Filter::default(), paging.cursor.as_deref(), page_size(paging.limit)?).await?;
-    Ok(Page { items: views(caller, page.items).await?, next_cursor: page.next_cursor })
-}
-
-pub async fn credit(caller: &Caller, name: &str, credit: NewCredit) -> Result<CreditView> {
-    let account = caller.named_account(name).await?;
-    if credit.amount.is_zero() {
-        return Err(Error::invalid("`amount` must be above zero."));
-    }
-    let transfer = Transfer {
-        account: account.clone(),
-        amount: credit.amount,
-        source: Source::Operator,
-        reference: short_text("note", credit.note)?,
-        wallet: None,
-    };
-    let wanted = Entry::new(caller.id_for("dep", &account)?, caller.hub().now_ms(), Event::Deposit(transfer.clone()));
-    let (entry, done) = caller.hub().books.commit_once(Command::unique(wanted.clone())).await?;
-    if entry.event != wanted.event {
-        return Err(claim::conflict());
-    }
-    if done == Done::Now {
-        caller.log(&account, "account.credited", &format!("{} {}", entry.id, transfer.amount)).await;
-    }
-    Ok(CreditView {
-        id: entry.id,
-        account,
-        amount: transfer.amount,
-        note: transfer.reference,
-        created_at: rfc3339(entry.at_ms),
-    })
-}
-
-pub async fn change(caller: &Caller, name: &str, change: AccountChange) -> Result<AccountView> {
-    let account = caller.named_account(name).await?;
-    if let Some(fee_bps) = change.fee_bps {
-        if fee_bps.is_some_and(|fee_bps| fee_bps > BASIS_POINTS) {
-            return Err(Error::invalid("`feeBps` must be from 0 to 10000."));
-        }
-        let set = |tenant: &mut Tenant| {
-            tenant.fee_bps = fee_bps;
+        let set_fee = |record: &mut AccountRecord| {
+            record.fee_bps = own_fee_bps;
             true
         };
-        caller.database().update(name, set).await?;
-        let fee_bps = fee_bps.unwrap_or(caller.hub().settings.fee_bps);
-        caller.hub().fees.write().insert(account.clone(), fee_bps);
-        caller.log(&account, "account.fee_set", &fee_bps.to_string()).await;
+        let fee_bps = own_fee_bps.unwrap_or(operator.settings().fee_bps);
+        let mut change = operator.begin_change(&account).await?;
+        change.update(&account, set_fee).await?;
+        change.commit("account.fee_set", fee_bps).await?;
+        operator.listings().set_fee_bps(account, fee_bps);
     }
-    view(caller, name).await
+    get(operator, name).await
 }
 
+/// `scope` is an account, or the whole hub.
 pub(super) async fn set_stop(caller: &Caller, scope: &Account, stopped: bool) -> Result<()> {
-    let stop = Event::Stop { scope: scope.clone(), by_operator: caller.is_operator(), stopped };
-    caller.hub().books.commit(Command::unguarded(Entry::change(caller.hub().now_ms(), stop))).await?;
-    caller.log(scope, if stopped { "stop.set" } else { "stop.lifted" }, scope).await;
-    Ok(())
+    let event = Event::Stop { scope: scope.clone(), by_operator: caller.is_operator(), stopped };
+    let change = caller.change(scope, if stopped { "stop.set" } else { "stop.lifted" }, scope);
+    let command = Command::unguarded(Entry::event(caller.now_ms(), event).by(change));
+    let committed =
+        if stopped { caller.books().commit_stop(&command).await } else { caller.books().commit(&command).await };
+    committed.map(drop)
+}
+
+/// While the database is away, any well-formed name can be stopped.
+async fn stop_account(caller: &Caller, name: &str, stopped: bool) -> Result<AccountView> {
+    let known =
+        if stopped { unless_database_is_away(record(caller, name)).await? } else { Some(record(caller, name).await?) };
+    let record = match known {
+        Some(record) => record,
+        None => {
+            let id = Account::parse(name)?;
+            AccountRecord { fee_bps: Some(caller.listings().fee_bps(&id)), id, ..AccountRecord::default() }
+        }
+    };
+    set_stop(caller, &record.id, stopped).await?;
+    view(caller, record).await
 }
 
 /// The operator's stop: the account neither buys nor sells, and cannot lift it.
-pub async fn suspend(caller: &Caller, name: &str, stopped: bool) -> Result<AccountView> {
-    set_stop(caller, &caller.named_account(name).await?, stopped).await?;
-    view(caller, name).await
+pub async fn suspend(operator: &AsOperator, name: &str) -> Result<AccountView> {
+    stop_account(operator, name, true).await
+}
+
+pub async fn lift_suspension(operator: &AsOperator, name: &str) -> Result<AccountView> {
+    stop_account(operator, name, false).await
 }
 
 /// The account's own stop on its spending.
-pub async fn stop(caller: &Caller, stopped: bool) -> Result<AccountView> {
-    set_stop(caller, caller.account(Permission::Govern)?, stopped).await?;
-    own(caller).await
+pub async fn stop(caller: &AsMember<Govern>) -> Result<AccountView> {
+    stop_account(caller, &caller.account, true).await
 }
 
-pub async fn changes(caller: &Caller, paging: Paging) -> Result<Page<ChangeView>> {
-    let page = caller
-        .database()
-        .list(caller.filter(Permission::Read)?, paging.cursor.as_deref(), page_size(paging.limit)?)
-        .await?;
-    Ok(page.map(|Change { account, created_at_ms, actor, action, subject, .. }| ChangeView {
+pub async fn resume(caller: &AsMember<Govern>) -> Result<AccountView> {
+    stop_account(caller, &caller.account, false).await
+}
+
+pub async fn changes(caller: &AsMemberOrOperator<Read>, paging: Paging) -> Result<Page<ChangeView>> {
+    let page = caller.database().list(&caller.filter(), paging.cursor.as_deref(), page_size(paging.limit)?).await?;
+    Ok(page.map(|ChangeRecord { account, created_at_ms, actor, action, subject, .. }| ChangeView {
         at: rfc3339(created_at_ms),
         account,
         actor,

@@ -1,14 +1,55 @@
-//! Who is asking, and what that allows.
+//! Who is asking, and what the operations work with. Only the operations can reach the books through it.
 
-use crate::actors::{Hub, Worker};
+use std::rc::Rc;
+use std::sync::Arc;
+
 use crate::auth::pay_token::Claims;
-use crate::auth::{Permission, Role, same_secret};
-use crate::database::models::{ApiKey, Change};
-use crate::database::{Database, Filter, Record};
+use crate::auth::{Role, same_secret};
+use crate::books::{Books, KeyHolder, Listings};
+use crate::call::{Quoter, Worker};
+use crate::config::{Secret, Settings};
+use crate::database::Database;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id};
-use crate::ledger::claim;
+use crate::identity::Identity;
+use crate::ids::{Account, EntryId, EntryKind, MemberId};
+use crate::ledger::entry::Change;
+use crate::ledger::idempotency;
+use crate::metrics::Metrics;
+use crate::payment::Methods;
+use crate::rails::Rails;
+use crate::rate_limit::RateLimit;
+use crate::upstream::Client;
+use crate::upstream::guard::Guard;
+
+/// The part that every thread of a replica shares.
+pub struct OperationParts {
+    pub settings: Arc<Settings>,
+    pub books: Arc<Books>,
+    pub listings: Arc<Listings>,
+    pub identity: Arc<Identity>,
+    pub quoter: Arc<Quoter>,
+    pub methods: Arc<Methods>,
+    pub rails: Rails,
+    pub guard: Guard,
+    pub admin_key: Secret,
+    pub metrics: Arc<Metrics>,
+    /// Attempts to sign in with one email address.
+    pub sign_ins: RateLimit<MemberId>,
+}
+
+/// Makes [`Caller`]s on one thread.
+#[derive(Clone)]
+pub struct Operations {
+    thread: Rc<ThreadParts>,
+}
+
+struct ThreadParts {
+    shared: Arc<OperationParts>,
+    worker: Worker,
+    /// For URLs that tenants chose.
+    client: Client,
+}
 
 #[derive(Clone, Debug)]
 pub enum Principal {
@@ -25,49 +66,65 @@ pub enum Principal {
     Token(Claims),
 }
 
+/// What a credential is about to be used for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Any,
+    /// Only to set a stop, which must work while the database is away.
+    Stop,
+}
+
 #[derive(Clone)]
 pub struct Caller {
-    pub worker: Worker,
+    operations: Operations,
     pub principal: Principal,
     pub idempotency_key: Option<String>,
 }
 
-impl Caller {
-    pub fn new(worker: &Worker, principal: Principal) -> Self {
-        Self { worker: worker.clone(), principal, idempotency_key: None }
+impl Operations {
+    pub fn new(shared: Arc<OperationParts>, worker: Worker, client: Client) -> Self {
+        Self { thread: Rc::new(ThreadParts { shared, worker, client }) }
     }
 
-    /// The operator, acting through the hub's own settings.
-    pub fn at_start(worker: &Worker) -> Self {
-        Self::new(worker, Principal::Operator { actor: "start-up".into() })
+    pub fn caller(&self, principal: Principal) -> Caller {
+        Caller { operations: self.clone(), principal, idempotency_key: None }
     }
 
-    pub async fn with_bearer(worker: &Worker, bearer: Option<&str>) -> Result<Self> {
-        let principal = match bearer {
+    pub fn anonymous(&self) -> Caller {
+        self.caller(Principal::Anonymous)
+    }
+
+    /// Whoever holds the admin key, a pay token or an API key.
+    pub async fn authenticate(&self, bearer: Option<&str>, purpose: Purpose) -> Result<Caller> {
+        let OperationParts { books, identity, admin_key, .. } = &*self.thread.shared;
+        Ok(self.caller(match bearer {
             None => Principal::Anonymous,
-            Some(bearer) if same_secret(bearer, worker.hub.admin_key.expose()) => {
+            Some(bearer) if same_secret(bearer, admin_key.expose()) => {
                 Principal::Operator { actor: "admin key".into() }
             }
-            Some(jwt) if jwt.contains('.') => Principal::Token(worker.hub.verify_jwt(jwt)?),
+            Some(jwt) if jwt.contains('.') => Principal::Token(identity.verify_jwt(jwt, books.now_ms())?),
             Some(key) => {
-                let known = worker.hub.books.database.find::<ApiKey>(&Digest::of(key.as_bytes()).hex()).await?;
-                let key = known.ok_or_else(|| {
-                    Error::new(Code::Unauthorized, "This hub has no such key. It may have been rotated or revoked.")
-                })?;
-                Principal::Member { actor: format!("{} ({})", key.id, key.name), account: key.account, role: key.role }
+                let hash = Digest::of(key.as_bytes()).hex();
+                let holder = match purpose {
+                    Purpose::Any => books.key_holder(&hash).await?,
+                    Purpose::Stop => books.key_holder_for_a_stop(&hash).await?,
+                };
+                let unknown =
+                    || Error::new(Code::Unauthorized, "This hub has no such key. It may have been rotated or revoked.");
+                let KeyHolder { account, role, actor } = holder.ok_or_else(unknown)?;
+                Principal::Member { account, role, actor }
             }
-        };
-        Ok(Self::new(worker, principal))
+        }))
     }
 
-    pub fn hub(&self) -> &Hub {
-        &self.worker.hub
+    /// Whether the stores allow this replica to be sent calls. If so, gives the state of the archive; if not, the cause.
+    pub async fn readiness(&self) -> Result<String, String> {
+        self.thread.shared.books.readiness().await
     }
+}
 
-    pub fn database(&self) -> &Database {
-        &self.hub().books.database
-    }
-
+/// Who it is.
+impl Caller {
     pub fn is_operator(&self) -> bool {
         matches!(self.principal, Principal::Operator { .. })
     }
@@ -85,107 +142,71 @@ impl Caller {
         if let Principal::Token(claims) = &self.principal { Some(claims) } else { None }
     }
 
-    pub fn refusal(&self, needed: &str) -> Error {
-        match &self.principal {
-            Principal::Anonymous => {
-                Error::new(Code::Unauthorized, format!("Send {needed} as `Authorization: Bearer`."))
-            }
-            Principal::Operator { .. } => {
-                Error::new(Code::Forbidden, format!("This needs {needed}, not the operator's."))
-            }
-            Principal::Member { role, .. } => {
-                Error::new(Code::Forbidden, format!("This needs {needed}; your role is {}.", role.name()))
-            }
-            Principal::Token(_) => {
-                Error::new(Code::Forbidden, format!("A pay token cannot do this. It needs {needed}."))
-            }
-        }
+    /// The same request, made by someone else.
+    pub(super) fn acting_as(&self, principal: Principal) -> Self {
+        self.operations.caller(principal)
     }
 
-    pub fn operator(&self) -> Result<()> {
-        self.is_operator().then_some(()).ok_or_else(|| self.refusal("the operator's admin key"))
-    }
-
-    pub fn account(&self, permission: Permission) -> Result<&Account> {
-        match &self.principal {
-            Principal::Member { account, role, .. } if role.may(permission) => Ok(account),
-            _ => {
-                let roles: Vec<_> = Role::ALL.into_iter().filter(|role| role.may(permission)).map(Role::name).collect();
-                Err(self.refusal(&format!("an account's API key with the role {}", roles.join(" or "))))
-            }
-        }
-    }
-
-    /// The one account that the caller may act on, or nothing for the operator, who may act on all.
-    pub fn reach(&self, permission: Permission) -> Result<Option<&Account>> {
-        if self.is_operator() { Ok(None) } else { self.account(permission).map(Some) }
-    }
-
-    pub fn filter(&self, permission: Permission) -> Result<Filter<'_>> {
-        Ok(Filter { account: self.reach(permission)?.map(|account| &**account), ..Filter::default() })
-    }
-
-    /// Another tenant's record does not exist, as far as the caller can tell.
-    pub async fn record<R: Record>(&self, permission: Permission, id: &str) -> Result<R> {
-        let reach = self.reach(permission)?;
-        let record = self
-            .database()
-            .get::<R>(id)
-            .await?
-            .filter(|record| reach.is_none_or(|account| **account == *record.account()));
-        record.ok_or_else(|| Error::not_found(R::KIND, id))
-    }
-
-    /// An existing account, for the operator.
-    pub(super) async fn named_account(&self, name: &str) -> Result<Account> {
-        self.operator()?;
-        Ok(self.record::<crate::database::models::Tenant>(Permission::Read, name).await?.account)
-    }
-
-    /// Takes room for one more record of an account. Keep it until the record is stored, so that parallel requests count.
-    pub(super) async fn take_room<R: Record>(&self, filter: Filter<'_>, max: usize) -> Result<impl Sized + use<R>> {
-        let (room, others) = self.hub().limits.begin_addition(R::KIND, &filter.account.unwrap_or_default().into());
-        if self.database().count::<R>(filter).await? + others >= max {
-            return Err(Error::new(
-                Code::LimitReached,
-                format!("The account has {max} {}s, which is the most it may. Remove one first.", R::KIND),
-            ));
-        }
-        Ok(room)
-    }
-
-    /// What the request's idempotency key, within `owner`, stands for.
-    pub(super) fn repeatable(&self, purpose: &str, owner: &str) -> Result<Option<Digest>> {
-        let digest = |key: &String| claim::check_key(key).map(|()| self.hub().vault.derive(&[purpose, owner, key]));
-        self.idempotency_key.as_ref().map(digest).transpose()
-    }
-
-    /// A new id, or the same one again for the same idempotency key.
-    pub(super) fn id_for(&self, prefix: &str, owner: &str) -> Result<Id> {
-        Ok(self
-            .repeatable(prefix, owner)?
-            .map_or_else(|| Id::new(prefix, self.hub().now_ms()), |digest| Id::derived(prefix, digest)))
-    }
-
-    /// Notes who changed what. The change has happened, so a failure here is logged and not reported.
-    pub(super) async fn log(&self, account: &Account, action: &str, subject: &str) {
+    /// A line for the log of who changed what.
+    pub(super) fn change(&self, account: &Account, action: &str, subject: impl ToString) -> Change {
         let actor = match &self.principal {
             Principal::Anonymous => "sign-up".into(),
             Principal::Operator { actor } => format!("operator: {actor}"),
             Principal::Member { actor, .. } => actor.clone(),
             Principal::Token(claims) => claims.jti.to_string(),
         };
-        let (now_ms, subject) = (self.hub().now_ms(), subject.to_owned());
-        let change = Change {
-            id: Id::new("log", now_ms),
-            account: account.clone(),
-            created_at_ms: now_ms,
-            actor,
-            action: action.into(),
-            subject,
-        };
-        if self.database().insert(&change).await.is_err() {
-            tracing::error!(%account, action, actor = change.actor, subject = change.subject, "a change is missing from the log of changes");
-        }
+        Change { account: account.clone(), actor, action: action.into(), subject: subject.to_string() }
+    }
+
+    /// What the request's idempotency key stands for, within one purpose and one owner.
+    pub(super) fn repeatable(&self, purpose: &str, owner: &str) -> Result<Option<Digest>> {
+        let Some(key) = &self.idempotency_key else { return Ok(None) };
+        idempotency::check_key(key)?;
+        Ok(Some(self.identity().vault.derive(&[purpose, owner, key])))
+    }
+
+    /// A new id, or the same one again for the same idempotency key.
+    pub(super) fn entry_id(&self, kind: EntryKind, owner: &str) -> Result<EntryId> {
+        let repeatable = self.repeatable(kind.prefix(), owner)?;
+        Ok(repeatable.map_or_else(|| EntryId::new(kind, self.now_ms()), |cause| EntryId::derived(kind, cause)))
+    }
+}
+
+/// What an operation works with.
+impl Caller {
+    pub(super) fn parts(&self) -> &OperationParts {
+        &self.operations.thread.shared
+    }
+
+    pub(super) fn books(&self) -> &Books {
+        &self.parts().books
+    }
+
+    pub(super) fn database(&self) -> &Database {
+        &self.books().database
+    }
+
+    pub(super) fn listings(&self) -> &Listings {
+        &self.parts().listings
+    }
+
+    pub(super) fn identity(&self) -> &Arc<Identity> {
+        &self.parts().identity
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.parts().settings
+    }
+
+    pub(super) fn worker(&self) -> &Worker {
+        &self.operations.thread.worker
+    }
+
+    pub(super) fn client(&self) -> &Client {
+        &self.operations.thread.client
+    }
+
+    pub(super) fn now_ms(&self) -> i64 {
+        self.books().now_ms()
     }
 }

@@ -3,14 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Caller;
-use crate::actors::Hub;
-use crate::auth::Permission;
+use super::may::Money;
+use super::{AsMember, Caller};
 use crate::database::Filter;
-use crate::database::models::Reversal;
+use crate::database::tables::Reversal;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ids::Id;
+use crate::ids::{EntryId, EntryKind};
 use crate::ledger::command::Command;
 use crate::ledger::entry::{Source, Transfer};
 use crate::ledger::{Entry, Event};
@@ -30,82 +29,74 @@ pub struct CheckoutView {
     pub url: String,
 }
 
-fn stripe(hub: &Hub) -> Result<&Stripe> {
-    hub.rails
-        .stripe
-        .as_ref()
-        .ok_or_else(|| Error::new(Code::NotFound, "This hub takes no cards. Ask its operator for credit."))
+fn stripe(caller: &Caller) -> Result<&Stripe> {
+    let off = || Error::new(Code::NotFound, "This hub takes no cards. Ask its operator for credit.");
+    caller.parts().rails.stripe.as_ref().ok_or_else(off)
 }
 
-pub async fn checkout(caller: &Caller, new: NewCheckout) -> Result<CheckoutView> {
-    let (hub, account) = (caller.hub(), caller.account(Permission::Money)?);
-    let (return_url, idempotency_key) = (format!("{}/account", hub.url()), caller.id_for("cko", account)?);
+pub async fn checkout(caller: &AsMember<Money>, new: NewCheckout) -> Result<CheckoutView> {
     let checkout = Checkout {
-        hub_id: &hub.id,
-        account,
+        hub_id: &caller.identity().hub_id,
+        account: &caller.account,
         amount: new.amount,
-        return_url: &return_url,
-        idempotency_key: &idempotency_key,
+        return_url: &format!("{}/account", caller.identity().url()),
+        idempotency_key: &caller.entry_id(EntryKind::Checkout, &caller.account)?,
     };
-    Ok(CheckoutView { url: stripe(hub)?.checkout(&checkout).await? })
+    Ok(CheckoutView { url: stripe(caller)?.checkout(&checkout).await? })
 }
 
 /// Entries take their ids from Stripe's, so each is applied once for ever, however often it is told.
-fn id_of(prefix: &str, stripe_id: &str) -> Id {
-    Id::derived(prefix, Digest::of_parts(&["stripe", stripe_id]))
+fn id_of(kind: EntryKind, stripe_id: &str) -> EntryId {
+    EntryId::derived(kind, Digest::of_parts(&["stripe", stripe_id]))
+}
+
+async fn record_once(caller: &Caller, kind: EntryKind, stripe_id: &str, event: Event) -> Result<()> {
+    caller.books().commit(&Command::unique(Entry::new(id_of(kind, stripe_id), caller.now_ms(), event))).await.map(drop)
 }
 
 /// Stripe sends events in any order. A reversal is therefore noted first, and applied once its payment is known.
-pub async fn receive(hub: &Hub, signature: &str, body: &[u8]) -> Result<()> {
-    let (database, now_ms) = (&hub.books.database, hub.now_ms());
-    let payment = match stripe(hub)?.event(&hub.id, signature, body, now_ms)? {
-        None => return Ok(()),
-        Some(CardEvent::Paid { payment, account, amount }) => {
+pub async fn receive(caller: &Caller, signature: &str, body: &[u8]) -> Result<()> {
+    let now_ms = caller.now_ms();
+    let payment = match stripe(caller)?.event(&caller.identity().hub_id, signature, body, now_ms)? {
+        CardEvent::Unrelated => return Ok(()),
+        // Stripe shows a refusal to the operator, and sends the event again for three days.
+        CardEvent::Unusable(cause) => {
+            caller.parts().metrics.card_events_refused.inc();
+            tracing::error!(cause, "an event from Stripe could not be applied");
+            return Err(Error::invalid(format!("The hub cannot apply this event. {cause} Nothing moved.")));
+        }
+        CardEvent::Paid { payment, account, amount } => {
             let deposit = Transfer { account, amount, source: Source::Card, reference: payment.clone(), wallet: None };
-            hub.books
-                .commit_once(Command::unique(Entry::new(id_of("dep", &payment), now_ms, Event::Deposit(deposit))))
-                .await?;
+            record_once(caller, EntryKind::Deposit, &payment, Event::Deposit(deposit)).await?;
             payment
         }
-        Some(CardEvent::Reversed { payment, cause, amount, is_undone, kept }) => {
-            let reversal = Reversal {
-                id: cause.as_str().into(),
-                created_at_ms: now_ms,
-                payment: payment.clone(),
-                amount,
-                is_undone,
-                kept,
-                ..Reversal::default()
-            };
+        CardEvent::Reversed { payment, cause, amount, is_undone, kept } => {
+            let reversal =
+                Reversal { id: cause, created_at_ms: now_ms, payment: payment.clone(), amount, is_undone, kept };
             if is_undone {
-                database.put(&reversal).await?
+                caller.database().put(&reversal).await?;
             } else {
-                database.insert(&reversal).await.map(drop)?
+                caller.database().insert(&reversal).await?;
             }
             payment
         }
     };
-    let Some(Event::Deposit(deposit)) = hub.books.entry(&id_of("dep", &payment)).await?.map(|entry| entry.event) else {
-        return Ok(());
-    };
-    for reversal in database.all::<Reversal>(Filter::tag(&payment)).await? {
-        let transfer = Transfer {
+    apply_reversals(caller, &payment).await
+}
+
+async fn apply_reversals(caller: &Caller, payment: &str) -> Result<()> {
+    let paid = caller.books().entry(&id_of(EntryKind::Deposit, payment)).await?;
+    let Some(Event::Deposit(deposit)) = paid.map(|entry| entry.event) else { return Ok(()) };
+    for reversal in caller.database().all(&Filter::payment(payment)).await? {
+        let taken = Transfer {
             amount: reversal.amount.min(deposit.amount),
             reference: reversal.id.to_string(),
             ..deposit.clone()
         };
-        hub.books
-            .commit_once(Command::unique(Entry::new(
-                id_of("cbk", &reversal.id),
-                now_ms,
-                Event::Chargeback(transfer.clone()),
-            )))
-            .await?;
-        if reversal.is_undone && reversal.kept < transfer.amount {
-            let transfer = Transfer { amount: transfer.amount - reversal.kept, ..transfer };
-            hub.books
-                .commit_once(Command::unique(Entry::new(id_of("dep", &reversal.id), now_ms, Event::Deposit(transfer))))
-                .await?;
+        record_once(caller, EntryKind::Chargeback, &reversal.id, Event::Chargeback(taken.clone())).await?;
+        if reversal.is_undone && reversal.kept < taken.amount {
+            let returned = Transfer { amount: taken.amount - reversal.kept, ..taken };
+            record_once(caller, EntryKind::Deposit, &reversal.id, Event::Deposit(returned)).await?;
         }
     }
     Ok(())

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Caller, number_in};
-use crate::actors::Hub;
-use crate::actors::call::quote::{Quote, unknown_service};
+use crate::call::{Quoter, unknown_service};
 use crate::catalog::manifest::Kind;
 use crate::catalog::pricing::Pricing;
-use crate::catalog::{Found, Listing, TOOLS_SHOWN};
+use crate::catalog::{Catalog, Found, Listing, TOOLS_SHOWN};
 use crate::clock::rfc3339;
 use crate::database::Page;
 use crate::error::{Code, Error, Result, suggestion};
@@ -104,15 +103,17 @@ pub struct NextPrice {
     pub effective_at: String,
 }
 
-pub fn tool_offer(hub: &Hub, listing: &Arc<Listing>, place: usize) -> ToolOffer {
-    let quote = Quote::of(hub, listing, place);
+fn tool_offer(quoter: &Quoter, listing: &Arc<Listing>, place: usize) -> ToolOffer {
+    let quote = quoter.quote(listing, place);
     let spec = quote.spec();
     ToolOffer {
         name: spec.name.clone(),
         description: spec.description.clone(),
         price: quote.ceiling,
         metered: Some(quote.pricing.clone()).filter(Pricing::is_metered),
-        next_price: quote.coming(hub).map(|(price, at_ms)| NextPrice { price, effective_at: rfc3339(at_ms) }),
+        next_price: quoter
+            .coming_price(&quote)
+            .map(|coming| NextPrice { price: coming.ceiling, effective_at: rfc3339(coming.from_ms) }),
         pass_seconds: spec.pass_seconds,
         method: quote.tool().method.to_string(),
         path: spec.path(),
@@ -121,13 +122,20 @@ pub fn tool_offer(hub: &Hub, listing: &Arc<Listing>, place: usize) -> ToolOffer 
 }
 
 /// Shows as many of `places` as fit in `schemas_bytes`.
-fn offer(hub: &Hub, listing: &Arc<Listing>, places: impl Iterator<Item = usize>, schemas_bytes: usize) -> ServiceOffer {
-    let (manifest, counts, mut bytes) = (listing.manifest(), listing.stats.counts(), 0);
+fn offer(
+    caller: &Caller,
+    listing: &Arc<Listing>,
+    places: impl Iterator<Item = usize>,
+    schemas_bytes: usize,
+) -> ServiceOffer {
+    let manifest = listing.manifest();
+    let counts = listing.stats.counts();
+    let mut bytes = 0;
     let fitting = places.enumerate().take_while(|(index, place)| {
         bytes += manifest.tools[*place].input.size_bytes();
         *index == 0 || bytes <= schemas_bytes
     });
-    let tools: Vec<_> = fitting.map(|(_, place)| tool_offer(hub, listing, place)).collect();
+    let tools: Vec<_> = fitting.map(|(_, place)| tool_offer(&caller.parts().quoter, listing, place)).collect();
     ServiceOffer {
         id: listing.id().clone(),
         name: manifest.name.clone(),
@@ -139,7 +147,7 @@ fn offer(hub: &Hub, listing: &Arc<Listing>, places: impl Iterator<Item = usize>,
         success_rate: counts.success_rate(),
         latency_ms: counts.mean_latency_ms(),
         trial_calls: manifest.trial_calls,
-        needs_auto_pay: listing.revision.auto_pay(hub.now_ms()).is_some(),
+        needs_auto_pay: listing.revision.auto_pay(caller.now_ms()).is_some(),
         paused: listing.revision.is_paused(),
         tool_count: manifest.tools.len(),
         tools,
@@ -150,49 +158,48 @@ fn offer(hub: &Hub, listing: &Arc<Listing>, places: impl Iterator<Item = usize>,
 /// A token's ancestry, for narrowing what it is shown. Browsing works even if the store does not.
 pub async fn scope_of(caller: &Caller) -> Arc<Ancestry> {
     let Some(claims) = caller.token() else { return Arc::default() };
-    caller.hub().books.lineage(&claims.sub, &claims.jti).await.ok().flatten().unwrap_or_default().ancestry
+    caller.books().lineage(&claims.sub, &claims.jti).await.ok().flatten().unwrap_or_default().ancestry
 }
 
 /// The services that match and pass `wanted`, each with its best tools; with no query, all in order of id.
 pub fn find(
-    hub: &Hub,
+    catalog: &Catalog,
     query: Option<&str>,
     skip: usize,
     limit: usize,
     wanted: impl Fn(&Listing) -> bool,
 ) -> Vec<Found> {
     match query.map(str::trim).filter(|query| !query.is_empty()) {
-        Some(query) => hub.catalog.search(&query[..query.floor_char_boundary(QUERY_MAX_BYTES)], skip, limit, wanted),
+        Some(query) => catalog.search(&query[..query.floor_char_boundary(QUERY_MAX_BYTES)], skip, limit, wanted),
         None => {
             let with_first_tools =
                 |listing: Arc<Listing>| Found { tools: (0..listing.tools.len().min(TOOLS_SHOWN)).collect(), listing };
-            hub.catalog.browse(skip, limit, wanted).into_iter().map(with_first_tools).collect()
+            catalog.browse(skip, limit, wanted).into_iter().map(with_first_tools).collect()
         }
     }
 }
 
 pub async fn search(caller: &Caller, search: Search) -> Result<Page<ServiceOffer>> {
-    let (skip, limit) = (
-        number_in(search.cursor.as_deref())?.unwrap_or(0) as usize,
-        search.limit.unwrap_or(SERVICES_DEFAULT).clamp(1, SERVICES_MAX),
-    );
+    let skip = number_in(search.cursor.as_deref())?.unwrap_or(0) as usize;
+    let limit = search.limit.unwrap_or(SERVICES_DEFAULT).clamp(1, SERVICES_MAX);
     let scope = scope_of(caller).await;
     let wanted = |listing: &Listing| {
         listing.is_on_sale_to(caller.own_account()) && scope.iter().all(|token| token.allows(listing.id()))
     };
-    let found = Page::cut(find(caller.hub(), search.query.as_deref(), skip, limit + 1, wanted), limit, |_| {
-        (skip + limit).to_string()
-    });
-    Ok(found.map(|Found { listing, tools }| offer(caller.hub(), &listing, tools.into_iter(), SCHEMAS_PER_RESULT_BYTES)))
+    let found =
+        Page::cut(find(&caller.listings().catalog, search.query.as_deref(), skip, limit + 1, wanted), limit, |_| {
+            (skip + limit).to_string()
+        });
+    Ok(found.map(|Found { listing, tools }| offer(caller, &listing, tools.into_iter(), SCHEMAS_PER_RESULT_BYTES)))
 }
 
 pub async fn visible_listing(caller: &Caller, id: &str) -> Result<Arc<Listing>> {
     let is_visible = |listing: &Arc<Listing>| {
         listing.is_visible_to(if caller.is_operator() { Some(&listing.provider) } else { caller.own_account() })
     };
-    match caller.hub().catalog.get(id).filter(is_visible) {
+    match caller.listings().catalog.get(id).filter(is_visible) {
         Some(listing) => Ok(listing),
-        None => caller.hub().current_listing(&id.into()).await?.filter(is_visible).ok_or_else(|| unknown_service(id)),
+        None => caller.listings().current(&id.into()).await?.filter(is_visible).ok_or_else(|| unknown_service(id)),
     }
 }
 
@@ -203,11 +210,10 @@ pub async fn describe(caller: &Caller, id: &str, choice: ToolChoice) -> Result<S
         let tool = listing.tool(name).ok_or_else(|| {
             Error::new(Code::UnknownTool, format!("`{id}` has no such tool.{} Leave `tool` out to list them.", hint()))
         })?;
-        return Ok(offer(caller.hub(), &listing, std::iter::once(tool.place), 0));
+        return Ok(offer(caller, &listing, std::iter::once(tool.place), 0));
     }
     let first = number_in(choice.cursor.as_deref())?.unwrap_or(0) as usize;
-    let offer =
-        offer(caller.hub(), &listing, (first..listing.tools.len()).take(TOOLS_PER_PAGE), SCHEMAS_PER_PAGE_BYTES);
+    let offer = offer(caller, &listing, (first..listing.tools.len()).take(TOOLS_PER_PAGE), SCHEMAS_PER_PAGE_BYTES);
     let next = first + offer.tools.len();
     Ok(ServiceOffer { next_cursor: (next < offer.tool_count).then(|| next.to_string()), ..offer })
 }

@@ -1,24 +1,53 @@
-//! Charges with their receipts, and refunds.
+//! Charges with their receipts and results, and refunds.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::may::{Money, Read};
 use super::statements::{Party, Period};
-use super::{Caller, number_in, page_size, short_text};
-use crate::actors::Hub;
-use crate::auth::Permission;
+use super::{AsMemberOrOperator, Caller, Grant, number_in, page_size, short_text, tokens};
+use crate::books::{DeliveryGuard, Refunded};
+use crate::call::reply_expired;
 use crate::clock::rfc3339;
 use crate::database::Page;
-use crate::database::reports::Scope;
+use crate::database::reports::{Order, Scope, Span};
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id, ServiceId, TokenId};
+use crate::ids::{Account, EntryId, EntryKind, ServiceId, TokenId};
 use crate::json::json_value;
-use crate::ledger::command::{Command, Done, RefundTerms};
-use crate::ledger::counter::Counter;
 use crate::ledger::token::Labels;
-use crate::ledger::{Charge, Entry, Event, Hold, claim, decode, keys};
+use crate::ledger::{Charge, Entry, Event, idempotency};
 use crate::money::Amount;
+use crate::upstream::Reply;
+
+/// Whoever may see charges: a pay token sees its own, a member its account's, and the operator all.
+pub enum AsReader {
+    Token(super::AsToken),
+    Other(AsMemberOrOperator<Read>),
+}
+
+impl Grant for AsReader {
+    fn of(caller: &Caller) -> Result<Self> {
+        if caller.token().is_some() { caller.grant().map(Self::Token) } else { caller.grant().map(Self::Other) }
+    }
+}
+
+impl AsReader {
+    fn caller(&self) -> &Caller {
+        match self {
+            Self::Token(token) => token,
+            Self::Other(other) => other,
+        }
+    }
+
+    /// Whether it may see what the buyer sees. The operator may.
+    fn stands_for(&self, buyer: &Account, paid_by: Option<&TokenId>) -> bool {
+        match self {
+            Self::Token(token) => token.claims.sub == *buyer && Some(&token.claims.jti) == paid_by,
+            Self::Other(other) => other.reaches(buyer),
+        }
+    }
+}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,7 +72,7 @@ pub struct ChargeFilter {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ChargeView {
-    pub id: Id,
+    pub id: EntryId,
     pub created_at: String,
     /// To a provider, the pseudonym that its API was sent.
     pub buyer: String,
@@ -73,8 +102,8 @@ pub struct NewRefund {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RefundView {
-    pub id: Id,
-    pub charge_id: Id,
+    pub id: EntryId,
+    pub charge_id: EntryId,
     pub amount: Amount,
     /// The part that the operator gave back.
     pub fee: Amount,
@@ -82,12 +111,12 @@ pub struct RefundView {
     pub created_at: String,
 }
 
-fn view(hub: &Hub, entry: &Entry, charge: &Charge, refunded: Amount, to_provider: bool) -> ChargeView {
+fn view(caller: &Caller, entry: &Entry, charge: &Charge, refunded: Amount, to_provider: bool) -> ChargeView {
     ChargeView {
         id: entry.id.clone(),
         created_at: rfc3339(entry.at_ms),
         buyer: if to_provider {
-            hub.pseudonym(&charge.service.account(), &charge.buyer)
+            caller.identity().pseudonym(charge.service.provider(), &charge.buyer)
         } else {
             charge.buyer.to_string()
         },
@@ -104,129 +133,126 @@ fn view(hub: &Hub, entry: &Entry, charge: &Charge, refunded: Amount, to_provider
     }
 }
 
-pub async fn list(caller: &Caller, filter: ChargeFilter) -> Result<Page<ChargeView>> {
-    let (hub, limit) = (caller.hub(), page_size(filter.limit)?);
-    super::tokens::own_ancestry(caller).await?;
-    let (party, scope) = match caller.token() {
-        Some(claims) => (
-            Party::Buyer,
-            Scope { buyer: Some(claims.sub.to_string()), token: Some(claims.jti.to_string()), ..Scope::default() },
-        ),
-        None => {
-            let (party, scope) = Party::scope(caller, Permission::Read, filter.party, filter.account).await?;
+pub async fn list(reader: &AsReader, filter: ChargeFilter) -> Result<Page<ChargeView>> {
+    let caller = reader.caller();
+    let limit = page_size(filter.limit)?;
+    let (party, scope) = match reader {
+        AsReader::Token(token) => {
+            tokens::live_ancestry(caller, &token.claims).await?;
+            let buyer = Some(token.claims.sub.to_string());
+            (Party::Buyer, Scope { buyer, token: Some(token.claims.jti.to_string()), ..Scope::default() })
+        }
+        AsReader::Other(other) => {
+            let (party, scope) = Party::scope(other, filter.party, filter.account).await?;
             (party, Scope { token: filter.token.filter(|_| party != Party::Provider), ..scope })
         }
     };
-    let period = Period::between(filter.from.as_deref(), filter.to.as_deref(), (scope.from_ms, scope.to_ms))?;
-    let scope =
-        Scope { service: filter.service, only_charges: true, from_ms: period.from_ms, to_ms: period.to_ms, ..scope };
-    hub.books.flush().await?;
-    let (first_seq, last_seq) = caller.database().span(&scope).await?;
-    let last_seq = number_in(filter.cursor.as_deref())?.map_or(last_seq, |cursor| last_seq.min(cursor - 1));
-    let page = Page::cut(
-        caller.database().entries(&scope, (first_seq, last_seq), true, limit + 1).await?,
-        limit,
-        |(seq, _)| seq.to_string(),
-    );
-    let refunded = hub
-        .books
-        .store
-        .read(&page.items.iter().map(|(_, entry)| keys::refunded(&entry.id)).collect::<Vec<_>>())
-        .await?;
+    let Period { from_ms, to_ms } = Period::between(filter.from.as_deref(), filter.to.as_deref(), Period::all_time())?;
+    let scope = Scope { service: filter.service, only_charges: true, from_ms, to_ms, ..scope };
+    caller.books().flush().await?;
+    let span = caller.database().span(&scope).await?;
+    let last_seq = number_in(filter.cursor.as_deref())?.map_or(span.last_seq, |cursor| span.last_seq.min(cursor - 1));
+    let found = caller.database().entries(&scope, Span { last_seq, ..span }, Order::NewestFirst, limit + 1).await?;
+    let page = Page::cut(found, limit, |archived| archived.seq.to_string()).map(|archived| archived.entry);
+    let refunded = caller.books().refunded(page.items.iter().map(|entry| &entry.id)).await?;
     let to_provider = party == Party::Provider && !caller.is_operator();
-    let items = page.items.iter().zip(refunded).filter_map(|((_, entry), refunded)| {
-        Some(view(hub, entry, entry.charge()?, Counter::amount(refunded.as_ref()), to_provider))
-    });
-    Ok(Page { items: items.collect(), next_cursor: page.next_cursor })
+    let views = page.items.iter().zip(refunded);
+    let items = views
+        .filter_map(|(entry, refunded)| Some(view(caller, entry, entry.charge()?, refunded, to_provider)))
+        .collect();
+    Ok(Page { items, next_cursor: page.next_cursor })
 }
 
-pub async fn get(caller: &Caller, id: &str) -> Result<ChargeView> {
-    let hub = caller.hub();
-    let reach = if caller.token().is_some() { caller.own_account() } else { caller.reach(Permission::Read)? };
-    let is_buyer = |buyer: &Account, token: Option<&TokenId>| {
-        reach.is_none_or(|account| account == buyer) && caller.token().is_none_or(|claims| Some(&claims.jti) == token)
-    };
+fn no_such_charge(id: &str) -> Error {
+    Error::new(Code::NotFound, format!("There is no charge `{id}`: that call cost nothing, or is not yours."))
+}
+
+async fn finished_entry(reader: &AsReader, id: &str) -> Result<Entry> {
+    let books = reader.caller().books();
     // The hold is read first: once it is gone, the journal has the last word.
-    let hold = hub.books.store.get(keys::hold(&id.into())).await?.map(|stored| decode::<Hold>(&stored)).transpose()?;
-    if hold.is_some_and(|hold| is_buyer(&hold.buyer, hold.token.as_ref())) {
-        return Err(Error::new(
-            Code::CallInProgress,
-            "This call is still open, and not charged so far. Ask again shortly.",
-        )
-        .retry_after_ms(1000));
+    if books.hold(&id.into()).await?.is_some_and(|hold| reader.stands_for(&hold.buyer, hold.token.as_ref())) {
+        let message = "This call is still open, and not charged so far. Ask again shortly.";
+        return Err(Error::new(Code::CallInProgress, message).retry_after_ms(1000));
     }
-    let missing =
-        || Error::new(Code::NotFound, format!("There is no charge `{id}`: that call cost nothing, or is not yours."));
-    let entry = hub.books.entry(id).await?.ok_or_else(missing)?;
-    let charge = entry.charge().ok_or_else(missing)?;
-    let refunded = hub.books.amount(keys::refunded(&entry.id)).await?;
-    if is_buyer(&charge.buyer, charge.tokens.first()) {
-        let (settlement, receipt) =
-            (json_value(&hub.issuer.settlement(&entry, charge)), json_value(&hub.issuer.short(&entry, charge)));
+    books.entry(&id.into()).await?.ok_or_else(|| no_such_charge(id))
+}
+
+pub async fn get(reader: &AsReader, id: &str) -> Result<ChargeView> {
+    let caller = reader.caller();
+    let entry = finished_entry(reader, id).await?;
+    let charge = entry.charge().ok_or_else(|| no_such_charge(id))?;
+    let refunded = caller.books().refunded([&entry.id]).await?.remove(0);
+    if reader.stands_for(&charge.buyer, charge.tokens.first()) {
+        let issuer = &caller.identity().issuer;
         return Ok(ChargeView {
-            settlement: Some(settlement),
-            x402_receipt: Some(receipt),
-            ..view(hub, &entry, charge, refunded, false)
+            settlement: Some(json_value(&issuer.settlement(&entry, charge))),
+            x402_receipt: Some(json_value(&issuer.short(&entry, charge))),
+            ..view(caller, &entry, charge, refunded, false)
         });
     }
-    (caller.token().is_none() && reach == Some(&charge.service.account()))
-        .then(|| view(hub, &entry, charge, refunded, true))
-        .ok_or_else(missing)
+    match reader {
+        AsReader::Other(other) if other.reaches(&charge.service.account()) => {
+            Ok(view(caller, &entry, charge, refunded, true))
+        }
+        _ => Err(no_such_charge(id)),
+    }
 }
 
-pub async fn refund(caller: &Caller, charge_id: &str, new: NewRefund) -> Result<RefundView> {
-    let (books, reach) = (&caller.hub().books, caller.reach(Permission::Money)?);
-    let sold = books.entry(charge_id).await?;
-    let charge = sold
-        .as_ref()
-        .and_then(Entry::charge)
-        .filter(|charge| reach.is_none_or(|account| *account == charge.service.account()));
-    let charge = charge.ok_or_else(|| {
-        Error::new(
-            Code::NotFound,
-            format!("You sold no charge `{charge_id}`. Only its provider or the operator can refund it."),
-        )
-    })?;
-    let (id, reason) =
-        (caller.id_for("ref", reach.map_or(keys::HUB, |account| account))?, short_text("reason", new.reason)?);
-    let mut attempts_left = 20;
-    let entry = loop {
-        let read = books.store.read(&[keys::refunded(&charge_id.into()), keys::once(&id)]).await?;
-        let (earlier, was_made) = (Counter::amount(read[0].as_ref()), read[1].is_some());
-        if let Some(first) = if was_made { books.entry(&id).await? } else { None } {
-            break first;
-        }
-        let terms = RefundTerms { amount: new.amount, by_operator: reach.is_none(), earlier, reason: reason.clone() };
-        match books.commit_once(Command::refund(id.clone(), &charge_id.into(), charge, terms, books.now_ms())?).await {
-            Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
-            committed => {
-                let (entry, done) = committed?;
-                if done == Done::Now {
-                    caller
-                        .log(
-                            &charge.service.account(),
-                            "charge.refunded",
-                            format!("{charge_id} by {id} {reason}").trim(),
-                        )
-                        .await;
-                }
-                break entry;
-            }
-        }
+/// The result that a charge bought, if it is still kept. Only its buyer gets it: neither the provider nor the operator.
+pub async fn result(reader: &AsReader, id: &str) -> Result<(Reply, DeliveryGuard)> {
+    let caller = reader.caller();
+    if let AsReader::Token(token) = reader {
+        tokens::live_ancestry(caller, &token.claims).await?;
+    }
+    let entry = finished_entry(reader, id).await?;
+    let is_buyer = |charge: &Charge| {
+        // A wallet's own call has no token. The one that it gets by signing in stands for it.
+        let is_wallets = charge.tokens.is_empty() && caller.own_account() == Some(&charge.buyer);
+        !caller.is_operator() && (is_wallets || reader.stands_for(&charge.buyer, charge.tokens.first()))
     };
+    if !entry.charge().is_some_and(is_buyer) {
+        return Err(no_such_charge(id));
+    }
+    let stored = caller.books().stored_result(&entry.id).await?;
+    let reply = stored.and_then(|stored| Reply::from_stored(&stored)).ok_or_else(|| reply_expired(&entry.id))?;
+    let guard = caller.books().outbox.guard(&entry, &reply);
+    Ok((reply, guard))
+}
+
+pub async fn refund(caller: &AsMemberOrOperator<Money>, charge_id: &str, new: NewRefund) -> Result<RefundView> {
+    let charge_id = EntryId::from(charge_id);
+    let sold = caller.books().entry(&charge_id).await?;
+    let charge = sold.as_ref().and_then(Entry::charge).filter(|charge| caller.reaches(&charge.service.account()));
+    let not_sold = format!("You sold no charge `{charge_id}`. Only its provider or the operator can refund it.");
+    let charge = charge.ok_or_else(|| Error::new(Code::NotFound, not_sold))?;
+    let id = caller.entry_id(EntryKind::Refund, caller.account.as_deref().unwrap_or(Account::HUB))?;
+    let reason = short_text("reason", new.reason)?;
+    let change =
+        caller.change(&charge.service.account(), "charge.refunded", format!("{charge_id} by {id} {reason}").trim());
+    let wanted = Refunded {
+        charge_id: &charge_id,
+        charge,
+        id,
+        amount: new.amount,
+        by_operator: caller.is_operator(),
+        reason,
+        change,
+    };
+    let entry = caller.books().refund(wanted).await?;
     match entry.event {
         Event::Refund(refund)
-            if *refund.charge == *charge_id && new.amount.is_none_or(|amount| amount == refund.amount) =>
+            if refund.charge == charge_id && new.amount.is_none_or(|amount| amount == refund.amount) =>
         {
+            let created_at = rfc3339(entry.at_ms);
             Ok(RefundView {
-                id,
-                charge_id: refund.charge,
+                id: entry.id,
+                charge_id,
                 amount: refund.amount,
                 fee: refund.fee,
                 reason: refund.reason,
-                created_at: rfc3339(entry.at_ms),
+                created_at,
             })
         }
-        _ => Err(claim::conflict()),
+        _ => Err(idempotency::conflict()),
     }
 }

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, off_thread};
-use crate::auth::Permission;
+use super::may::Build;
+use super::{AsMember, off_thread};
 use crate::catalog::Manifest;
 use crate::catalog::import::Imported;
 use crate::clock::DAY_MS;
-use crate::database::models::Draft;
+use crate::database::tables::Draft;
 use crate::error::{Code, Error, Result};
-use crate::json::json_bytes;
+use crate::json::{decode, json_bytes};
 
 #[derive(Serialize, Deserialize)]
 pub struct Choices {
@@ -27,34 +27,24 @@ impl Choices {
 }
 
 /// Sealed, since it may hold the upstream's secret.
-pub async fn save(caller: &Caller, choices: &Choices) -> Result<()> {
-    let (hub, account) = (caller.hub(), caller.account(Permission::Build)?);
-    let (imported, now_ms) = (hub.vault.seal(account, &json_bytes(choices)), hub.now_ms());
+pub async fn save(caller: &AsMember<Build>, choices: &Choices) -> Result<()> {
+    let now_ms = caller.now_ms();
+    let imported = caller.identity().vault.seal(&caller.account, &json_bytes(choices));
     caller
         .database()
-        .put(&Draft {
-            id: (**account).into(),
-            account: account.clone(),
-            created_at_ms: now_ms,
-            imported,
-            expires_at_ms: now_ms + DAY_MS,
-        })
+        .put(&Draft { id: caller.account.clone(), created_at_ms: now_ms, imported, expires_at_ms: now_ms + DAY_MS })
         .await
 }
 
-pub async fn load(caller: &Caller) -> Result<Choices> {
-    let account = caller.account(Permission::Build)?;
-    let opened = caller
-        .database()
-        .get::<Draft>(account)
-        .await?
-        .and_then(|draft| caller.hub().vault.open(account, &draft.imported));
-    crate::ledger::decode(
+pub async fn load(caller: &AsMember<Build>) -> Result<Choices> {
+    let draft = caller.database().get::<Draft>(&caller.account).await?;
+    let opened = draft.and_then(|draft| caller.identity().vault.open(&caller.account, &draft.imported));
+    decode(
         &opened
             .ok_or_else(|| Error::new(Code::NotFound, "There is no import in progress. Start one under Services."))?,
     )
 }
 
-pub async fn discard(caller: &Caller) -> Result<()> {
-    caller.database().take::<Draft>(caller.account(Permission::Build)?).await.map(drop)
+pub async fn discard(caller: &AsMember<Build>) -> Result<()> {
+    caller.database().delete::<Draft>(&caller.account).await
 }

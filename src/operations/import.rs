@@ -8,16 +8,16 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Caller, off_thread};
-use crate::auth::Permission;
+use super::may::Build;
+use super::{AsMember, off_thread};
 use crate::catalog::credential::Auth;
 use crate::catalog::import::{self, Imported, Options};
 use crate::catalog::manifest::Kind;
 use crate::document::{self, DOCUMENT_MAX_BYTES};
 use crate::error::{Error, Result};
 use crate::json::json_bytes;
+use crate::upstream::call::add_credential;
 use crate::upstream::mcp::Server;
-use crate::upstream::provider::add_credential;
 use crate::upstream::{Client, Failure, Request};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,13 +38,12 @@ pub struct ImportRequest {
     pub options: Options,
 }
 
-pub async fn import(caller: &Caller, request: ImportRequest) -> Result<Imported> {
-    caller.account(Permission::Build)?;
+pub async fn import(caller: &AsMember<Build>, request: ImportRequest) -> Result<Imported> {
     match (request.document, request.source) {
         (Some(Value::String(text)), None) => from_bytes(text.into(), None, request.options).await,
         (Some(json), None) => from_bytes(json_bytes(&json).into(), None, request.options).await,
         (None, Some(source)) => {
-            from_url(&caller.worker.client, &source, request.kind, request.auth.as_ref(), request.options).await
+            from_url(caller.client(), &source, request.kind, request.auth.as_ref(), request.options).await
         }
         _ => Err(Error::invalid("Give either `document` or `source`.")),
     }
@@ -77,7 +76,8 @@ pub async fn from_url(
             Err(failure) => return Err(unreadable(&failure)),
         }
     }
-    let (own_url, mut headers) = (url.to_string(), http::HeaderMap::new());
+    let own_url = url.to_string();
+    let mut headers = http::HeaderMap::new();
     auth.and_then(Auth::credential).inspect(|credential| add_credential(credential, &mut url, &mut headers));
     let listed = Server { client: client.clone(), url, headers, sign: &std::convert::identity }
         .list_tools()

@@ -3,14 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, short_text};
-use crate::auth::{Permission, Role};
+use super::logged::LoggedChange;
+use super::may::Govern;
+use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, accounts, short_text};
+use crate::auth::Role;
+use crate::books::Quota;
 use crate::clock::rfc3339;
-use crate::database::models::{ApiKey, Member};
+use crate::database::tables::{ApiKey, Invitation, Member};
 use crate::database::{Filter, Page};
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id, random_secret};
+use crate::ids::{Account, KeyId, random_secret};
 
 const KEYS_MAX: usize = 100;
 
@@ -25,7 +28,7 @@ pub struct NewKey {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyView {
-    pub id: Id,
+    pub id: KeyId,
     pub name: String,
     pub role: Role,
     pub ends_with: String,
@@ -47,15 +50,15 @@ fn view(key: ApiKey) -> KeyView {
 
 fn give_new_secret(key: &mut ApiKey) -> String {
     let secret = random_secret("key");
-    (key.hash, key.hint) = (Digest::of(secret.as_bytes()).hex(), secret[secret.len() - 4..].into());
+    key.hash = Digest::of(secret.as_bytes()).hex();
+    key.hint = secret[secret.len() - 4..].into();
     secret
 }
 
 pub(super) async fn issue(caller: &Caller, account: &Account, name: String, role: Role) -> Result<IssuedKey> {
-    let _room = caller.take_room::<ApiKey>(Filter::account(account), KEYS_MAX).await?;
-    let now_ms = caller.hub().now_ms();
+    let now_ms = caller.now_ms();
     let mut key = ApiKey {
-        id: Id::new("kid", now_ms),
+        id: KeyId::new(now_ms),
         account: account.clone(),
         created_at_ms: now_ms,
         name,
@@ -63,74 +66,72 @@ pub(super) async fn issue(caller: &Caller, account: &Account, name: String, role
         ..ApiKey::default()
     };
     let api_key = give_new_secret(&mut key);
-    caller.database().insert(&key).await?;
-    caller.log(account, "key.created", &format!("{} {}", key.id, role.name())).await;
+    let mut change = caller.begin_change(account).await?;
+    change.insert_within(Quota { account, counted: Filter::account(account), max: KEYS_MAX }, &key).await?;
+    change.commit("key.created", format!("{} {}", key.id, role.name())).await?;
+    caller.books().copy_api_key(&key).await;
     Ok(IssuedKey { key: view(key), api_key })
 }
 
-pub async fn create(caller: &Caller, new: NewKey) -> Result<IssuedKey> {
-    issue(
-        caller,
-        caller.account(Permission::Govern)?,
-        short_text("name", new.name)?,
-        new.role.unwrap_or(Role::Developer),
-    )
-    .await
+pub async fn create(caller: &AsMember<Govern>, new: NewKey) -> Result<IssuedKey> {
+    issue(caller, &caller.account, short_text("name", new.name)?, new.role.unwrap_or(Role::Developer)).await
 }
 
 /// For an account that has lost its keys.
-pub async fn recover(caller: &Caller, account: &str) -> Result<IssuedKey> {
-    issue(caller, &caller.named_account(account).await?, "from the operator".into(), Role::Owner).await
+pub async fn recover(operator: &AsOperator, account: &str) -> Result<IssuedKey> {
+    issue(operator, &accounts::named(operator, account).await?, "from the operator".into(), Role::Owner).await
 }
 
-pub async fn list(caller: &Caller) -> Result<Page<KeyView>> {
-    Ok(Page::whole(caller.database().all(Filter::account(caller.account(Permission::Govern)?)).await?).map(view))
+pub async fn list(caller: &AsMember<Govern>) -> Result<Page<KeyView>> {
+    Ok(Page::whole(caller.database().all(&Filter::account(&caller.account)).await?).map(view))
 }
 
-pub async fn rotate(caller: &Caller, id: &str) -> Result<IssuedKey> {
-    let account = caller.record::<ApiKey>(Permission::Govern, id).await?.account;
+pub async fn rotate(caller: &AsMemberOrOperator<Govern>, id: &str) -> Result<IssuedKey> {
+    let ApiKey { id, account, .. } = caller.record(id).await?;
+    let mut old_hash = String::new();
     let mut api_key = String::new();
     let rotate = |key: &mut ApiKey| {
+        old_hash = key.hash.clone();
         api_key = give_new_secret(key);
         true
     };
-    let key = caller.database().update(id, rotate).await?.ok_or_else(|| Error::not_found("key", id))?;
-    caller.log(&account, "key.rotated", id).await;
+    let mut change = caller.begin_change(&account).await?;
+    let key = change.update(&id, rotate).await?.ok_or_else(|| Error::not_found("key", &id))?;
+    change.commit("key.rotated", id).await?;
+    caller.books().forget_api_key(&old_hash).await;
+    caller.books().copy_api_key(&key).await;
     Ok(IssuedKey { key: view(key), api_key })
 }
 
-pub async fn revoke(caller: &Caller, id: &str) -> Result<KeyView> {
-    let key: ApiKey = caller.record(Permission::Govern, id).await?;
-    check_an_owner_remains(caller, &key.account, id).await?;
-    caller.database().take::<ApiKey>(id).await?;
-    withdraw_invitations(caller, &key.account, key.role).await?;
-    caller.log(&key.account, "key.revoked", id).await;
+pub async fn revoke(caller: &AsMemberOrOperator<Govern>, id: &str) -> Result<KeyView> {
+    let ApiKey { id, account, .. } = caller.record(id).await?;
+    let mut change = caller.begin_change(&account).await?;
+    let key: ApiKey = change.take(&id).await?.ok_or_else(|| Error::not_found("key", &id))?;
+    after_removal(caller, &mut change, &account, key.role).await?;
+    change.commit("key.revoked", id).await?;
+    caller.books().forget_api_key(&key.hash).await;
     Ok(view(key))
 }
 
-/// Keeps an account from locking itself out by removing the key or member `leaving`.
-pub(super) async fn check_an_owner_remains(caller: &Caller, account: &Account, leaving: &str) -> Result<()> {
-    let keys =
-        caller.database().all::<ApiKey>(Filter::account(account)).await?.into_iter().map(|key| (key.id, key.role));
-    let members = caller
-        .database()
-        .all::<Member>(Filter::account(account))
-        .await?
-        .into_iter()
-        .map(|member| (member.id, member.role));
-    if !caller.is_operator() && !keys.chain(members).any(|(id, role)| role == Role::Owner && *id != *leaving) {
+/// What must follow when a key or a member with the role `removed` has gone.
+pub(super) async fn after_removal(
+    caller: &Caller,
+    change: &mut LoggedChange<'_>,
+    account: &Account,
+    removed: Role,
+) -> Result<()> {
+    let owner_keys = change.count(&Filter::<ApiKey>::account(account).owners()).await?;
+    let owner_members = change.count(&Filter::<Member>::account(account).owners()).await?;
+    // An account must not lock itself out.
+    if !caller.is_operator() && owner_keys + owner_members == 0 {
         return Err(Error::new(
             Code::Conflict,
             "This is the account's last owner. Add another first, or rotate the key instead.",
         ));
     }
-    Ok(())
-}
-
-/// An owner who is removed could otherwise come back by a link made earlier.
-pub(super) async fn withdraw_invitations(caller: &Caller, account: &Account, leaving: Role) -> Result<()> {
-    if leaving == Role::Owner {
-        caller.database().delete_all::<crate::database::models::Invitation>(Filter::account(account)).await?;
+    // An owner who is removed could otherwise come back by a link made earlier.
+    if removed == Role::Owner {
+        change.delete_all(&Filter::<Invitation>::account(account)).await?;
     }
     Ok(())
 }

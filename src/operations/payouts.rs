@@ -3,17 +3,19 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::may::{Money, Read};
 use super::statements::{Figures, Party};
-use super::{Caller, page_size, short_text};
-use crate::auth::Permission;
+use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, page_size, short_text};
+use crate::books::{AccountState, Quota};
 use crate::clock::{SECOND_MS, rfc3339};
 use crate::database::reports::Scope;
 use crate::database::{Filter, Page};
-use crate::error::{Code, Error, Result};
-use crate::ids::{Account, Id};
-use crate::ledger::command::Done;
+use crate::error::{Code, Error, Fact, Result};
+use crate::ids::{Account, PayoutId};
+use crate::ledger::command::Command;
+use crate::ledger::entry::Change;
+use crate::ledger::idempotency;
 use crate::ledger::payout::{Payout, PayoutRail, PayoutSource, PayoutState};
-use crate::ledger::{claim, keys};
 use crate::money::Amount;
 use crate::x402::network::parse_address;
 
@@ -49,7 +51,7 @@ pub struct Reference {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PayoutView {
-    pub id: Id,
+    pub id: PayoutId,
     pub account: Account,
     pub amount: Amount,
     pub source: PayoutSource,
@@ -90,33 +92,37 @@ fn view(payout: Payout) -> PayoutView {
     }
 }
 
-/// Earnings are read before what is too recent, so a charge in between only lowers the result.
-pub async fn available(caller: &Caller) -> Result<Available> {
-    let (hub, account) = (caller.hub(), caller.account(Permission::Read)?);
-    let (earned, funds) = (hub.books.amount(keys::earned(account)).await?, hub.books.funds(account).await?);
-    hub.books.flush().await?;
-    let from_ms = hub.now_ms() + 1 - i64::from(hub.settings.payout_delay_seconds) * SECOND_MS;
-    let recent =
-        Scope { provider: Some(account.to_string()), from_ms: from_ms.max(0), only_charges: true, ..Scope::default() };
-    let too_recent = Figures::of(caller, Party::Provider, &recent).await?.earnings.min(earned).max(Amount::ZERO);
-    let sends_usdc = hub.rails.spending().is_some() && hub.rails.facilitator.is_some();
+/// Earnings are read before the recent sales, and only refunds up to then are counted. So whatever happens in between
+/// can only lower the result.
+pub async fn available(caller: &AsMember<Read>) -> Result<Available> {
+    let account = &caller.account;
+    let settings = caller.settings();
+    let AccountState { funds, earned, as_of_seq, .. } = caller.books().account(account).await?;
+    caller.books().flush().await?;
+    let from_ms = (caller.now_ms() + 1 - i64::from(settings.payout_delay_seconds) * SECOND_MS).max(0);
+    let recent = Scope { provider: Some(account.to_string()), from_ms, only_charges: true, ..Scope::default() };
+    let recent_sales = Figures::of(caller, Party::Provider, &recent).await?.earnings;
+    let refunded = caller.database().refunded_of_sales_since(account, from_ms, as_of_seq).await?;
+    let too_recent = (recent_sales - refunded).min(earned).max(Amount::ZERO);
+    let usdc = caller.parts().rails.sends_usdc_payouts().then_some(PayoutRail::Usdc);
     Ok(Available {
         earned: (earned - too_recent).max(Amount::ZERO),
         too_recent,
         balance: funds.free.max(Amount::ZERO),
         debt: -(earned.min(Amount::ZERO) + funds.free.min(Amount::ZERO)),
-        minimum: hub.settings.payout_minimum,
-        delay_seconds: hub.settings.payout_delay_seconds,
-        rails: std::iter::once(PayoutRail::Manual).chain(sends_usdc.then_some(PayoutRail::Usdc)).collect(),
+        minimum: settings.payout_minimum,
+        delay_seconds: settings.payout_delay_seconds,
+        rails: std::iter::once(PayoutRail::Manual).chain(usdc).collect(),
     })
 }
 
-pub async fn request(caller: &Caller, new: NewPayout) -> Result<PayoutView> {
-    let (hub, account) = (caller.hub(), caller.account(Permission::Money)?);
-    let (id, source, rail) =
-        (caller.id_for("pay", account)?, new.source.unwrap_or_default(), new.rail.unwrap_or_default());
-    let (available, destination) =
-        (available(caller).await?, short_text("destination", new.destination)?.trim().to_owned());
+pub async fn request(caller: &AsMember<Money>, new: NewPayout) -> Result<PayoutView> {
+    let account = &caller.account;
+    let id = caller.repeatable("pay", account)?.map_or_else(|| PayoutId::new(caller.now_ms()), PayoutId::derived);
+    let source = new.source.unwrap_or_default();
+    let rail = new.rail.unwrap_or_default();
+    let destination = short_text("destination", new.destination)?.trim().to_owned();
+    let available = available(&caller.grant()?).await?;
     if caller.database().get::<Payout>(&id).await?.is_none() {
         let most = if source == PayoutSource::Earned { available.earned } else { available.balance };
         let payout = Payout {
@@ -126,33 +132,32 @@ pub async fn request(caller: &Caller, new: NewPayout) -> Result<PayoutView> {
             amount: new.amount.unwrap_or(most),
             rail,
             destination: destination.clone(),
-            state: PayoutState::Requested,
-            reference: None,
-            requested_at_ms: hub.now_ms(),
-            valid_before_ms: 0,
+            requested_at_ms: caller.now_ms(),
+            ..Payout::default()
         };
         check(&payout, most, &available)?;
-        let _room = caller
-            .take_room::<Payout>(
-                Filter { tag: Some(PayoutState::Requested.name()), ..Filter::account(account) },
-                REQUESTED_MAX,
-            )
-            .await?;
-        if hub.books.commit(payout.clone().request(available.too_recent)).await? == Done::Now {
-            caller.log(account, "payout.requested", &format!("{id} {} to {destination}", payout.amount)).await;
-        }
+        let change = caller.change(account, "payout.requested", format!("{id} {} to {destination}", payout.amount));
+        let quota =
+            Quota { account, counted: Filter::account(account).state(PayoutState::Requested), max: REQUESTED_MAX };
+        caller.books().commit_within(quota, Command::request_payout(payout, available.too_recent).by(change)).await?;
+    }
+    let mut payout: Payout = caller.grant::<AsMemberOrOperator<Money>>()?.record(&id).await?;
+    let is_same = payout.source == source && payout.rail == rail && payout.destination == destination;
+    if !is_same || new.amount.is_some_and(|amount| amount != payout.amount) {
+        return Err(idempotency::conflict());
     }
     // A balance may be the operator's own credit or a card payment, so taking it out always needs approval.
-    let stored: Payout = caller.record(Permission::Money, &id).await?;
-    if !hub.settings.payout_approval && (stored.source, stored.state) == (PayoutSource::Earned, PayoutState::Requested)
-    {
-        hub.books
-            .commit(stored.advance(Payout { state: PayoutState::Approved, ..stored.clone() }, hub.now_ms())?)
-            .await?;
+    let needs_approval =
+        caller.settings().payout_approval || payout.source == PayoutSource::Balance || payout.is_restored;
+    if payout.state == PayoutState::Requested && !needs_approval {
+        payout = advance(caller, &payout, Payout { state: PayoutState::Approved, ..payout.clone() }, None).await?;
     }
-    let payout = get(caller, &id).await?;
-    let is_same = (payout.source, payout.rail, &payout.destination) == (source, rail, &destination);
-    if is_same && new.amount.is_none_or(|amount| amount == payout.amount) { Ok(payout) } else { Err(claim::conflict()) }
+    Ok(view(payout))
+}
+
+async fn advance(caller: &Caller, payout: &Payout, next: Payout, change: Option<Change>) -> Result<Payout> {
+    caller.books().commit(&Command::advance_payout(payout, next.clone(), caller.now_ms())?.by(change)).await?;
+    Ok(next)
 }
 
 fn check(payout: &Payout, most: Amount, available: &Available) -> Result<()> {
@@ -160,46 +165,62 @@ fn check(payout: &Payout, most: Amount, available: &Available) -> Result<()> {
     let Available { debt, too_recent, minimum, delay_seconds, .. } = available;
     match payout {
         _ if !available.rails.contains(&payout.rail) => {
-            Err(Error::invalid("`rail`: this hub has no wallet to send USDC from. Use `manual`."))
+            Err(Error::of_field("rail", ": this hub has no wallet to send USDC from. Use `manual`."))
         }
         Payout { rail: PayoutRail::Usdc, destination, .. }
             if parse_address(destination).is_none_or(|address| address.is_zero()) =>
         {
-            Err(Error::invalid("`destination` must be a 0x address with a right checksum."))
+            Err(Error::of_field("destination", " must be a 0x address with a right checksum."))
         }
         _ if !debt.is_zero() => {
             short(format!("The account has a debt of {debt}, which blocks payouts until it is made up."))
         }
-        _ if payout.amount > most || payout.amount.is_zero() => short(match payout.source {
-            PayoutSource::Earned if !too_recent.is_zero() => format!(
-                "{most} can be paid out now; {too_recent} of the earnings are not yet {delay_seconds} seconds old."
-            ),
-            _ => format!("{most} can be paid out now."),
-        }),
+        _ if payout.amount > most || payout.amount.is_zero() => {
+            match payout.source {
+                PayoutSource::Earned if !too_recent.is_zero() => {
+                    let fact =
+                        Fact::EarningsTooRecent { ready: most, too_recent: *too_recent, delay_seconds: *delay_seconds };
+                    short(format!("{most} can be paid out now; {too_recent} of the earnings are not yet {delay_seconds} seconds old."))
+                    .map_err(|refusal| refusal.because(fact))
+                }
+                _ => short(format!("{most} can be paid out now.")),
+            }
+        }
         Payout { source: PayoutSource::Earned, amount, .. } if amount < minimum => {
-            Err(Error::invalid(format!("`amount` is below the minimum payout of {minimum}.")))
+            Err(Error::of_field("amount", format!(" is below the minimum payout of {minimum}.")))
         }
         _ => Ok(()),
     }
 }
 
-pub async fn list(caller: &Caller, filter: PayoutFilter) -> Result<Page<PayoutView>> {
-    let wanted = Filter { tag: filter.state.map(PayoutState::name), ..caller.filter(Permission::Read)? };
-    Ok(caller.database().list(wanted, filter.cursor.as_deref(), page_size(filter.limit)?).await?.map(view))
+pub async fn list(caller: &AsMemberOrOperator<Read>, filter: PayoutFilter) -> Result<Page<PayoutView>> {
+    let wanted = filter.state.into_iter().fold(caller.filter(), Filter::state);
+    Ok(caller.database().list(&wanted, filter.cursor.as_deref(), page_size(filter.limit)?).await?.map(view))
 }
 
-pub async fn get(caller: &Caller, id: &str) -> Result<PayoutView> {
-    caller.record(Permission::Read, id).await.map(view)
+pub async fn get(caller: &AsMemberOrOperator<Read>, id: &str) -> Result<PayoutView> {
+    caller.record(id).await.map(view)
 }
 
-/// The operator approves, rejects, or records a payment made by hand. Doing the same again changes nothing.
-pub async fn decide(caller: &Caller, id: &str, state: PayoutState, given: Reference) -> Result<PayoutView> {
-    caller.operator()?;
-    let (books, reference) =
-        (&caller.hub().books, Some(short_text("reference", given.reference)?).filter(|text| !text.trim().is_empty()));
-    books.flush().await?;
-    let payout: Payout = caller.record(Permission::Money, id).await?;
-    if (payout.state, state) == (PayoutState::Paid, PayoutState::Paid) && reference != payout.reference {
+pub async fn approve(operator: &AsOperator, id: &str, given: Reference) -> Result<PayoutView> {
+    decide(operator, id, PayoutState::Approved, given).await
+}
+
+pub async fn reject(operator: &AsOperator, id: &str, given: Reference) -> Result<PayoutView> {
+    decide(operator, id, PayoutState::Rejected, given).await
+}
+
+/// Records a payment that the operator made by hand.
+pub async fn mark_paid(operator: &AsOperator, id: &str, given: Reference) -> Result<PayoutView> {
+    decide(operator, id, PayoutState::Paid, given).await
+}
+
+/// Deciding the same again changes nothing.
+async fn decide(operator: &AsOperator, id: &str, state: PayoutState, given: Reference) -> Result<PayoutView> {
+    let reference = Some(short_text("reference", given.reference)?).filter(|text| !text.trim().is_empty());
+    operator.books().flush().await?;
+    let payout: Payout = operator.grant::<AsMemberOrOperator<Money>>()?.record(id).await?;
+    if payout.state == PayoutState::Paid && state == PayoutState::Paid && reference != payout.reference {
         let first = payout.reference.unwrap_or_default();
         return Err(Error::new(
             Code::Conflict,
@@ -214,10 +235,8 @@ pub async fn decide(caller: &Caller, id: &str, state: PayoutState, given: Refere
         return Err(Error::new(Code::Conflict, message));
     }
     if state == PayoutState::Paid && reference.is_none() {
-        return Err(Error::invalid("`reference` is missing. Say how the payment can be found."));
+        return Err(Error::of_field("reference", " is missing. Say how the payment can be found."));
     }
-    let next = Payout { state, reference, ..payout.clone() };
-    books.commit(payout.advance(next.clone(), books.now_ms())?).await?;
-    caller.log(&payout.account, &format!("payout.{}", state.name()), id).await;
-    Ok(view(next))
+    let change = operator.change(&payout.account, &format!("payout.{}", state.name()), id);
+    advance(operator, &payout, Payout { state, reference, ..payout.clone() }, Some(change)).await.map(view)
 }

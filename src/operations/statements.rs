@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, tokens};
-use crate::auth::Permission;
+use super::may::Read;
+use super::{AsMemberOrOperator, AsOperator, Caller, accounts};
 use crate::clock::{self, DAY_MS, rfc3339};
-use crate::database::archive::kind;
-use crate::database::models::Tenant;
+use crate::database::columns::kind;
 use crate::database::reports::{Grouping, Scope, Total};
 use crate::error::{Error, Result};
 use crate::ids::TokenId;
@@ -75,10 +74,12 @@ pub struct Period {
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     pub calls: i64,
-    /// Net of `withdrawals` and `chargebacks`.
+    /// Net of `withdrawals`, `chargebacks` and `corrections`.
     pub deposits: Amount,
     pub withdrawals: Amount,
     pub chargebacks: Amount,
+    /// Taken back by the operator.
+    pub corrections: Amount,
     pub charges: Amount,
     /// For a provider, only its own part of them.
     pub refunds: Amount,
@@ -124,22 +125,18 @@ pub struct Group {
 
 impl Party {
     /// Whose entries the caller is asking about.
-    pub(super) async fn scope(
-        caller: &Caller,
-        permission: Permission,
+    pub(super) async fn scope<P>(
+        caller: &AsMemberOrOperator<P>,
         party: Option<Self>,
         account: Option<String>,
     ) -> Result<(Self, Scope)> {
-        let reach = caller.reach(permission)?;
-        if party == Some(Self::Operator)
-            || account.as_deref().is_some_and(|named| reach.is_some_and(|own| **own != *named))
-        {
-            caller.operator()?;
+        if party == Some(Self::Operator) || account.as_deref().is_some_and(|named| !caller.reaches(&named.into())) {
+            caller.grant::<AsOperator>()?;
         }
         if let Some(named) = &account {
-            caller.record::<Tenant>(permission, named).await?;
+            accounts::record(caller, named).await?;
         }
-        let account = reach.map(ToString::to_string).or(account);
+        let account = caller.account.as_ref().map(ToString::to_string).or(account);
         Ok(match (party, account) {
             (Some(Self::Provider), Some(account)) => {
                 (Self::Provider, Scope { provider: Some(account), ..Scope::default() })
@@ -158,34 +155,42 @@ impl Party {
 }
 
 impl Period {
-    pub(super) fn between(from: Option<&str>, to: Option<&str>, (first_ms, last_ms): (i64, i64)) -> Result<Self> {
+    pub(super) fn all_time() -> Self {
+        let Scope { from_ms, to_ms, .. } = Scope::default();
+        Self { from_ms, to_ms }
+    }
+
+    fn month_of(at_ms: i64) -> Self {
+        let month = clock::month_number(at_ms);
+        Self { from_ms: clock::month_start_ms(month), to_ms: clock::month_start_ms(month + 1) }
+    }
+
+    /// An end that is not given is that of `default`.
+    pub(super) fn between(from: Option<&str>, to: Option<&str>, default: Self) -> Result<Self> {
         let read = |field: &str, text: Option<&str>, default_ms| match text {
             None => Ok(default_ms),
             Some(text) => clock::parse(text).map(|at_ms| at_ms.clamp(0, Scope::default().to_ms)).ok_or_else(|| {
-                Error::invalid(format!(
-                    "`{field}` must be a date such as 2027-01-31, or a time such as 2027-01-31T12:00:00Z."
-                ))
+                Error::of_field(
+                    field,
+                    format!(" must be a date such as 2027-01-31, or a time such as 2027-01-31T12:00:00Z."),
+                )
             }),
         };
-        let period = Self { from_ms: read("from", from, first_ms)?, to_ms: read("to", to, last_ms)? };
-        (period.from_ms <= period.to_ms).then_some(period).ok_or_else(|| Error::invalid("`from` is after `to`."))
+        let period = Self { from_ms: read("from", from, default.from_ms)?, to_ms: read("to", to, default.to_ms)? };
+        (period.from_ms <= period.to_ms).then_some(period).ok_or_else(|| Error::of_field("from", " is after `to`."))
     }
 }
 
 impl StatementQuery {
-    pub(super) async fn scope(&self, caller: &Caller, permission: Permission) -> Result<(Party, Scope)> {
-        let (party, scope) = Party::scope(caller, permission, self.party, self.account.clone()).await?;
-        let now_ms = caller.hub().now_ms();
-        let whole_month = |at_ms| {
-            (clock::month_start_ms(clock::month_number(at_ms)), clock::month_start_ms(clock::month_number(at_ms) + 1))
-        };
+    pub(super) async fn scope<P>(&self, caller: &AsMemberOrOperator<P>) -> Result<(Party, Scope)> {
+        let (party, scope) = Party::scope(caller, self.party, self.account.clone()).await?;
         let defaults = match (&self.month, self.from.is_some() || self.to.is_some()) {
-            (None, false) => whole_month(now_ms),
-            (None, true) => (0, scope.to_ms),
+            (None, false) => Period::month_of(caller.now_ms()),
+            (None, true) => Period::all_time(),
             (Some(month), false) => {
                 let start_ms =
                     clock::parse(&format!("{month}-01")).filter(|start_ms| (0..scope.to_ms).contains(start_ms));
-                whole_month(start_ms.ok_or_else(|| Error::invalid("`month` must be written as 2027-01."))?)
+                Period::month_of(start_ms.ok_or_else(|| Error::of_field("month", " must be written as 2027-01."))?)
             }
             (Some(_), true) => return Err(Error::invalid("Give either `month`, or `from` and `to`.")),
         };
@@ -205,18 +210,23 @@ impl Figures {
         }
         match total.kind.as_str() {
             kind::DEPOSIT | kind::WALLET_CHARGE if party != Party::Provider => self.deposits += amount,
-            kind::WITHDRAWAL => (self.withdrawals, self.deposits) = (self.withdrawals + amount, self.deposits - amount),
-            kind::CHARGEBACK => (self.chargebacks, self.deposits) = (self.chargebacks + amount, self.deposits - amount),
+            kind::WITHDRAWAL => self.withdrawals += amount,
+            kind::CHARGEBACK => self.chargebacks += amount,
+            kind::CORRECTION => self.corrections += amount,
             kind::REFUND => {
-                (self.refunds, self.fees) =
-                    (self.refunds + amount - if party == Party::Provider { fee } else { Amount::ZERO }, self.fees - fee)
+                self.refunds += if party == Party::Provider { amount - fee } else { amount };
+                self.fees = self.fees - fee;
             }
             kind::PAYOUT => self.payouts += amount,
             _ => {}
         }
+        if [kind::WITHDRAWAL, kind::CHARGEBACK, kind::CORRECTION].contains(&total.kind.as_str()) {
+            self.deposits = self.deposits - amount;
+        }
         if party == Party::Buyer {
             // Who got which part of a charge is not the buyer's money.
-            (self.fees, self.earnings) = Default::default();
+            self.fees = Amount::ZERO;
+            self.earnings = Amount::ZERO;
         }
     }
 
@@ -243,7 +253,8 @@ pub(super) async fn assemble(
 ) -> Result<Statement> {
     let opening =
         Figures::of(caller, party, &Scope { from_ms: 0, to_ms: scope.from_ms, ..scope.clone() }).await?.movement(party);
-    let (account, closing) = (scope.buyer.clone().or(scope.provider.clone()), opening + figures.movement(party));
+    let account = scope.buyer.clone().or(scope.provider.clone());
+    let closing = opening + figures.movement(party);
     Ok(Statement {
         party,
         account,
@@ -256,12 +267,13 @@ pub(super) async fn assemble(
     })
 }
 
-pub async fn statement(caller: &Caller, query: StatementQuery) -> Result<Statement> {
-    let (party, scope) = query.scope(caller, Permission::Read).await?;
+pub async fn statement(caller: &AsMemberOrOperator<Read>, query: StatementQuery) -> Result<Statement> {
+    let (party, scope) = query.scope(caller).await?;
     let grouping = match query.group_by {
         Some(GroupBy::Token | GroupBy::Label) if party == Party::Provider => {
-            return Err(Error::invalid(
-                "`groupBy`: tokens and labels are the buyer's. A provider groups by `day` or `service`.",
+            return Err(Error::of_field(
+                "groupBy",
+                ": tokens and labels are the buyer's. A provider groups by `day` or `service`.",
             ));
         }
         Some(GroupBy::Day) => Grouping::Day,
@@ -270,8 +282,9 @@ pub async fn statement(caller: &Caller, query: StatementQuery) -> Result<Stateme
         Some(GroupBy::Label) => Grouping::Labels,
         None => Grouping::Whole,
     };
-    caller.hub().books.flush().await?;
-    let (mut figures, mut by_key) = (Figures::default(), BTreeMap::<String, Figures>::new());
+    caller.books().flush().await?;
+    let mut figures = Figures::default();
+    let mut by_key = BTreeMap::<String, Figures>::new();
     for total in caller.database().totals(&scope, grouping).await? {
         figures.add(party, &total);
         if grouping != Grouping::Whole && (total.is_charge() || total.kind == kind::REFUND) {
@@ -307,9 +320,10 @@ fn group_key(stored: &str, grouping: Grouping, label: Option<&String>) -> String
 
 /// Adds ancestors that spent nothing themselves, sums each branch, and puts every token after its parent.
 async fn as_tree(caller: &Caller, groups: Vec<Group>) -> Result<Vec<Group>> {
-    let tokens =
-        tokens::with_ancestors(caller, &groups.iter().map(|group| group.key.as_str().into()).collect::<Vec<_>>())
-            .await?;
+    let tokens = caller
+        .books()
+        .tokens_with_ancestors(&groups.iter().map(|group| group.key.as_str().into()).collect::<Vec<_>>())
+        .await?;
     let mut tree: BTreeMap<Vec<&TokenId>, Group> = BTreeMap::new();
     for group in groups {
         let token = tokens.get(group.key.as_str());
@@ -322,8 +336,10 @@ async fn as_tree(caller: &Caller, groups: Vec<Group>) -> Result<Vec<Group>> {
             *node.branch_charges.get_or_insert_default() += group.charges;
         }
         let node = tree.entry(path).or_default();
-        (node.calls, node.charges, node.refunds, node.earnings) =
-            (group.calls, group.charges, group.refunds, group.earnings);
+        node.calls = group.calls;
+        node.charges = group.charges;
+        node.refunds = group.refunds;
+        node.earnings = group.earnings;
     }
     Ok(tree.into_values().collect())
 }

@@ -3,15 +3,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Paging, page_size};
-use crate::actors::background::webhooks::EVENTS;
-use crate::auth::Permission;
+use super::may::Govern;
+use super::{AsMember, AsMemberOrOperator, Paging, page_size};
+use crate::books::Quota;
+use crate::books::events::NAMES as EVENTS;
 use crate::clock::rfc3339;
-use crate::database::models::{Delivery, Webhook};
-use crate::database::records::NEVER_MS;
+use crate::database::tables::{Delivery, Webhook};
 use crate::database::{Filter, Page};
 use crate::error::{Error, Result};
-use crate::ids::Id;
+use crate::ids::{DeliveryId, WebhookId};
+use crate::ledger::idempotency;
 use crate::money::Amount;
 use crate::rails::webhook;
 
@@ -30,7 +31,7 @@ pub struct NewWebhook {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WebhookView {
-    pub id: Id,
+    pub id: WebhookId,
     pub url: String,
     pub events: Vec<String>,
     pub low_balance: Option<Amount>,
@@ -42,7 +43,7 @@ pub struct WebhookView {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeliveryView {
-    pub id: Id,
+    pub id: DeliveryId,
     pub event: String,
     pub delivered: bool,
     pub attempts: u32,
@@ -56,57 +57,72 @@ fn view(webhook: Webhook) -> WebhookView {
     WebhookView { id: webhook.id, url: webhook.url, events, low_balance: webhook.low_balance, secret: None }
 }
 
-pub async fn create(caller: &Caller, new: NewWebhook) -> Result<WebhookView> {
-    let (hub, account, mut events) =
-        (caller.hub(), caller.account(Permission::Govern)?, new.events.unwrap_or_default());
+pub async fn create(caller: &AsMember<Govern>, new: NewWebhook) -> Result<WebhookView> {
+    let account = &caller.account;
+    let mut events = new.events.unwrap_or_default();
     let url =
         url::Url::parse(&new.url).ok().filter(|url| matches!(url.scheme(), "http" | "https") && new.url.len() <= 2000);
-    let url = url.ok_or_else(|| Error::invalid("`url` must start with https:// or http://."))?;
-    hub.guard
+    let url = url.ok_or_else(|| Error::of_field("url", " must start with https:// or http://."))?;
+    caller
+        .parts()
+        .guard
         .check_obvious(&url)
-        .map_err(|cause| Error::invalid(format!("`url`: the hub will not call it: {cause}.")))?;
+        .map_err(|cause| Error::of_field("url", format!(": the hub will not call it: {cause}.")))?;
     if !events.iter().all(|event| EVENTS.contains(&event.as_str())) {
-        return Err(Error::invalid(format!("`events` may hold: {}.", EVENTS.join(", "))));
+        return Err(Error::of_field("events", format!(" may hold: {}.", EVENTS.join(", "))));
     }
     events.sort();
     events.dedup();
-    let _room = caller.take_room::<Webhook>(Filter::account(account), WEBHOOKS_MAX).await?;
-    let (id, low_balance) = (caller.id_for("whk", account)?, new.low_balance.or(Some(Amount::ONE)));
-    let webhook =
-        Webhook { id, account: account.clone(), created_at_ms: hub.now_ms(), url: url.into(), events, low_balance };
-    if caller.database().insert(&webhook).await? {
-        caller.log(account, "webhook.created", &webhook.id).await;
+    let now_ms = caller.now_ms();
+    let webhook = Webhook {
+        id: caller.repeatable("whk", account)?.map_or_else(|| WebhookId::new(now_ms), WebhookId::derived),
+        account: account.clone(),
+        created_at_ms: now_ms,
+        url: url.into(),
+        events,
+        low_balance: new.low_balance.or(Some(Amount::ONE)),
+    };
+    let mut change = caller.begin_change(account).await?;
+    if change.insert_within(Quota { account, counted: Filter::account(account), max: WEBHOOKS_MAX }, &webhook).await? {
+        change.commit("webhook.created", &webhook.id).await?;
     } else {
-        let first: Webhook = caller.record(Permission::Govern, &webhook.id).await?;
-        if (&first.url, &first.events, first.low_balance) != (&webhook.url, &webhook.events, webhook.low_balance) {
-            return Err(crate::ledger::claim::conflict());
+        drop(change);
+        let is_same = |first: Webhook| {
+            first.url == webhook.url && first.events == webhook.events && first.low_balance == webhook.low_balance
+        };
+        if !caller.database().get(&webhook.id).await?.is_some_and(is_same) {
+            return Err(idempotency::conflict());
         }
     }
-    Ok(WebhookView { secret: Some(webhook::secret(&webhook, &hub.vault)), ..view(webhook) })
+    Ok(WebhookView { secret: Some(webhook::secret(&webhook, &caller.identity().vault)), ..view(webhook) })
 }
 
-pub async fn list(caller: &Caller) -> Result<Page<WebhookView>> {
-    Ok(Page::whole(caller.database().all(Filter::account(caller.account(Permission::Govern)?)).await?).map(view))
+pub async fn list(caller: &AsMember<Govern>) -> Result<Page<WebhookView>> {
+    Ok(Page::whole(caller.books().webhooks_of(&caller.account).await?).map(view))
 }
 
-pub async fn delete(caller: &Caller, id: &str) -> Result<WebhookView> {
-    let webhook: Webhook = caller.record(Permission::Govern, id).await?;
-    caller.database().take::<Webhook>(id).await?;
-    caller.database().delete_all::<Delivery>(Filter::tag(id)).await?;
-    caller.log(&webhook.account, "webhook.deleted", id).await;
+/// Its deliveries go with it.
+pub async fn delete(caller: &AsMemberOrOperator<Govern>, id: &str) -> Result<WebhookView> {
+    let webhook: Webhook = caller.record(id).await?;
+    let mut change = caller.begin_change(&webhook.account).await?;
+    change.take::<Webhook>(&webhook.id).await?.ok_or_else(|| Error::not_found("webhook", id))?;
+    change.commit("webhook.deleted", id).await?;
     Ok(view(webhook))
 }
 
-pub async fn deliveries(caller: &Caller, id: &str, paging: Paging) -> Result<Page<DeliveryView>> {
-    caller.record::<Webhook>(Permission::Govern, id).await?;
-    let page = caller.database().list(Filter::tag(id), paging.cursor.as_deref(), page_size(paging.limit)?).await?;
+pub async fn deliveries(caller: &AsMemberOrOperator<Govern>, id: &str, paging: Paging) -> Result<Page<DeliveryView>> {
+    let webhook: Webhook = caller.record(id).await?;
+    let page = caller
+        .database()
+        .list(&Filter::webhook(&webhook.id), paging.cursor.as_deref(), page_size(paging.limit)?)
+        .await?;
     Ok(page.map(|delivery: Delivery| DeliveryView {
         id: delivery.id,
         event: delivery.event,
         delivered: delivery.delivered,
         attempts: delivery.attempts,
         last_failure: delivery.last_result,
-        next_attempt_at: (delivery.next_attempt_ms != NEVER_MS).then(|| rfc3339(delivery.next_attempt_ms)),
+        next_attempt_at: delivery.next_attempt_ms.map(rfc3339),
         created_at: rfc3339(delivery.created_at_ms),
     }))
 }

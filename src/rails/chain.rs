@@ -1,22 +1,28 @@
-//! Asks a JSON-RPC node what became of an EIP-3009 authorization.
+//! What the chain says: what became of an EIP-3009 authorization, and whether a contract wallet signed a message.
 
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, U256};
-use alloy_sol_types::{SolCall, SolEvent, sol};
+use alloy_primitives::{Address, B256, address, fixed_bytes};
+use alloy_sol_types::{SolCall, SolEvent, SolValue, sol};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use url::Url;
 
+use super::node::{Block, Node, block_tag, number};
 use crate::money::Amount;
-use crate::upstream::{Client, Failure, Request};
+use crate::upstream::{Client, Failure};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// Nodes limit how many blocks one query for logs may span, some of them to the smaller of these.
-const BLOCKS_PER_QUERY: [u64; 2] = [1000, 10];
-/// For this long after an authorization ends, a log that is not found may only be missing from a node that lags.
-const LOGS_LAG_S: i64 = 120;
+/// Nodes limit how many blocks one query for logs may span. Each of these is tried until the node takes one.
+const BLOCKS_PER_QUERY: [u64; 6] = [1000, 100, 10, 5, 2, 1];
 /// Allows for the chain's clock differing from ours.
 const SEARCH_MARGIN_S: i64 = 600;
+/// A chain that makes blocks only on demand would never confirm its last one. So that counts once it has stood this long.
+const STANDING_BLOCK_CONFIRMS_AFTER: Duration = Duration::from_secs(20);
+/// Multicall3 has this address on every chain.
+const MULTICALL: Address = address!("cA11bde05977b3631167028862bE2a173976CA11");
+/// Ends a signature that is wrapped as ERC-6492 describes.
+const ERC_6492_SUFFIX: B256 = fixed_bytes!("6492649264926492649264926492649264926492649264926492649264926492");
 
 sol! {
     function authorizationState(address authorizer, bytes32 nonce) returns (bool);
@@ -24,144 +30,195 @@ sol! {
     event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce);
     event AuthorizationCanceled(address indexed authorizer, bytes32 indexed nonce);
     event Transfer(address indexed from, address indexed to, uint256 value);
+
+    function isValidSignature(bytes32 hash, bytes signature) returns (bytes4);
+    struct InnerCall { address target; bytes data; }
+    struct InnerResult { bool success; bytes data; }
+    function tryAggregate(bool requireSuccess, InnerCall[] calls) returns (InnerResult[]);
 }
 
 pub struct Chain {
-    pub(super) client: Client,
-    pub(super) url: Url,
-    pub(super) token: Address,
+    node: Node,
+    token: Address,
+    confirmations: u64,
+    /// The newest block, and when it was first seen.
+    newest: Mutex<Option<(Block, Instant)>>,
 }
 
-pub struct Authorization {
+/// An authorization to look up.
+pub struct Sought {
     pub from: Address,
     pub nonce: B256,
     pub valid_before_s: i64,
     /// No earlier than this could it have been used.
     pub sent_at_s: i64,
-    /// For another's wallet, which may have spent or cancelled the nonce some other way: the transfer that we expect.
-    pub expected: Option<(Address, Amount)>,
+    /// Another's wallet may have spent or cancelled the nonce some other way, so its transfer is checked too.
+    pub expected: Option<ExpectedTransfer>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ExpectedTransfer {
+    pub to: Address,
+    pub amount: Amount,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Fate {
+pub enum AuthorizationStatus {
     /// With the transaction's hash, where it was found.
     Used(String),
+    /// The newest blocks show it as used or ended, but they may yet be replaced.
+    Unconfirmed,
     /// It may yet be used.
     Open,
     /// It can never pay us.
     Void,
 }
 
-fn number(hex: &Value) -> Result<u64, Failure> {
-    let parsed = hex.as_str().and_then(|hex| hex.parse::<U256>().ok().filter(|_| hex.len() > 2));
-    parsed
-        .map(|number| number.saturating_to())
-        .ok_or_else(|| Failure::Unexpected("the node's answer is not a number".into()))
-}
-
 impl Chain {
-    async fn ask(&self, method: &str, params: Value) -> Result<Value, Failure> {
-        let request =
-            Request::json(self.url.clone(), &json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }));
-        let mut answer: Value =
-            serde_json::from_slice(&self.client.fetch(request, 8 << 20, TIMEOUT).await?.body).unwrap_or_default();
-        let result = answer.get_mut("result").map(Value::take).filter(|result| !result.is_null());
-        result.ok_or_else(|| Failure::Unexpected(format!("the node refused {method}: {}", answer["error"])))
+    pub(super) fn new(client: Client, url: Url, token: Address, confirmations: u64) -> Self {
+        Self { node: Node { client, url }, token, confirmations, newest: Mutex::default() }
     }
 
-    async fn read(&self, call: impl SolCall, block: &str) -> Result<u64, Failure> {
-        let data = const_hex::encode_prefixed(call.abi_encode());
-        number(&self.ask("eth_call", json!([{ "to": self.token, "data": data }, block])).await?)
-    }
-
-    /// The block's number and its time in seconds.
-    async fn block(&self, which: &str) -> Result<(u64, i64), Failure> {
-        let block = self.ask("eth_getBlockByNumber", json!([which, false])).await?;
-        Ok((number(&block["number"])?, number(&block["timestamp"])? as i64))
+    pub async fn id(&self) -> Result<u64, Failure> {
+        number(&self.node.ask("eth_chainId", json!([])).await?)
     }
 
     pub async fn balance(&self, account: Address) -> Result<Amount, Failure> {
-        Ok(Amount::from_micros(self.read(balanceOfCall { account }, "latest").await?.min(i64::MAX as u64) as i64))
+        let balance = self.node.call(self.token, balanceOfCall { account }, None).await?;
+        Ok(Amount::from_micros(balance.saturating_to()))
     }
 
     pub async fn has_reverted(&self, transaction: &str) -> bool {
-        let receipt = self.ask("eth_getTransactionReceipt", json!([transaction])).await;
-        receipt.is_ok_and(|receipt| number(&receipt["status"]) == Ok(0))
+        self.node.receipt(transaction).await.is_ok_and(|receipt| number(&receipt["status"]) == Ok(0))
     }
 
-    pub async fn fate(&self, authorization: &Authorization) -> Result<Fate, Failure> {
-        self.find_fate(authorization).await.inspect_err(|cause| tracing::warn!(%cause, "the chain's node failed"))
+    pub async fn status(&self, sought: &Sought) -> Result<AuthorizationStatus, Failure> {
+        self.find_status(sought).await.inspect_err(|cause| tracing::warn!(%cause, "the chain's node failed"))
     }
 
-    async fn find_fate(&self, authorization: &Authorization) -> Result<Fate, Failure> {
-        let (latest, time_s) = self.block("latest").await?;
-        let state = authorizationStateCall { authorizer: authorization.from, nonce: authorization.nonce };
-        if self.read(state, &format!("{latest:#x}")).await? == 0 {
-            return Ok(if time_s > authorization.valid_before_s { Fate::Void } else { Fate::Open });
+    async fn find_status(&self, sought: &Sought) -> Result<AuthorizationStatus, Failure> {
+        let newest = self.node.block(None).await?;
+        if !self.is_spent(sought, newest).await? && newest.time_s <= sought.valid_before_s {
+            return Ok(AuthorizationStatus::Open);
         }
-        let transaction = self.transaction_logging(AuthorizationUsed::SIGNATURE_HASH, authorization, latest).await;
-        let Some((to, amount)) = authorization.expected else {
-            return Ok(Fate::Used(transaction.ok().flatten().unwrap_or_default()));
+        let confirmed = self.confirmed_block(newest).await?;
+        if !self.is_spent(sought, confirmed).await? {
+            let has_ended = confirmed.time_s > sought.valid_before_s;
+            return Ok(if has_ended { AuthorizationStatus::Void } else { AuthorizationStatus::Unconfirmed });
+        }
+        let transaction = self.transaction_logging(AuthorizationUsed::SIGNATURE_HASH, sought, confirmed).await;
+        let Some(expected) = sought.expected else {
+            return Ok(AuthorizationStatus::Used(transaction.ok().flatten().unwrap_or_default()));
         };
         let Some(transaction) = transaction? else {
-            let is_cancelled =
-                self.transaction_logging(AuthorizationCanceled::SIGNATURE_HASH, authorization, latest).await?.is_some();
-            return if is_cancelled || time_s > authorization.valid_before_s.saturating_add(LOGS_LAG_S) {
-                Ok(Fate::Void)
-            } else {
-                Err(Failure::Unexpected("it shows a nonce as spent, but not the log of that".into()))
-            };
+            let cancelled = self.transaction_logging(AuthorizationCanceled::SIGNATURE_HASH, sought, confirmed).await?;
+            let no_log = || Failure::Unexpected("it shows a nonce as spent, but not the log of that".into());
+            return cancelled.map(|_| AuthorizationStatus::Void).ok_or_else(no_log);
         };
-        let receipt = self.ask("eth_getTransactionReceipt", json!([transaction])).await?;
-        let logs: Vec<_> = receipt["logs"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|log| log["address"] == json!(self.token))
-            .collect();
-        let transfer = json!([Transfer::SIGNATURE_HASH, authorization.from.into_word(), to.into_word()]);
-        // The token logs an authorization's use and then its transfer.
-        let paid = logs.windows(2).any(|pair| {
-            pair[0]["topics"] == topics(AuthorizationUsed::SIGNATURE_HASH, authorization)
-                && pair[1]["topics"] == transfer
-                && number(&pair[1]["data"]) == Ok(amount.micros() as u64)
-        });
-        Ok(if paid { Fate::Used(transaction) } else { Fate::Void })
+        let has_paid = self.has_paid(&transaction, sought, expected).await?;
+        Ok(if has_paid { AuthorizationStatus::Used(transaction) } else { AuthorizationStatus::Void })
     }
 
-    async fn transaction_logging(
-        &self,
-        event: B256,
-        authorization: &Authorization,
-        latest: u64,
-    ) -> Result<Option<String>, Failure> {
-        match self.search(event, authorization, latest, BLOCKS_PER_QUERY[0]).await {
-            Err(Failure::Unexpected(_)) => self.search(event, authorization, latest, BLOCKS_PER_QUERY[1]).await,
-            found => found,
+    async fn is_spent(&self, sought: &Sought, block: Block) -> Result<bool, Failure> {
+        let state = authorizationStateCall { authorizer: sought.from, nonce: sought.nonce };
+        self.node.call(self.token, state, Some(block.number)).await
+    }
+
+    /// The newest block that has enough blocks on top of it.
+    async fn confirmed_block(&self, newest: Block) -> Result<Block, Failure> {
+        let first_seen = {
+            let mut known = self.newest.lock();
+            known.take_if(|(block, _)| *block != newest);
+            let (_, first_seen) = known.get_or_insert_with(|| (newest, Instant::now()));
+            *first_seen
+        };
+        if self.confirmations == 0 || first_seen.elapsed() >= STANDING_BLOCK_CONFIRMS_AFTER {
+            return Ok(newest);
         }
+        self.node.block(Some(newest.number.saturating_sub(self.confirmations))).await
     }
 
-    async fn search(
-        &self,
-        event: B256,
-        authorization: &Authorization,
-        mut last: u64,
-        span: u64,
-    ) -> Result<Option<String>, Failure> {
+    async fn has_paid(&self, transaction: &str, sought: &Sought, expected: ExpectedTransfer) -> Result<bool, Failure> {
+        let receipt = self.node.receipt(transaction).await?;
+        let logs = receipt["logs"].as_array().into_iter().flatten();
+        let logs: Vec<_> = logs.filter(|log| log["address"] == json!(self.token)).collect();
+        let used = topics(AuthorizationUsed::SIGNATURE_HASH, sought);
+        let transfer = json!([Transfer::SIGNATURE_HASH, sought.from.into_word(), expected.to.into_word()]);
+        // The token logs an authorization's use and then its transfer.
+        Ok(logs.array_windows().any(|[first, second]| {
+            first["topics"] == used
+                && second["topics"] == transfer
+                && number(&second["data"]) == Ok(expected.amount.micros() as u64)
+        }))
+    }
+
+    /// Searches backwards from the last block in which the authorization could have been used.
+    async fn transaction_logging(&self, event: B256, sought: &Sought, until: Block) -> Result<Option<String>, Failure> {
+        let mut last = self.last_block_for(sought, until).await?;
+        let mut spans = BLOCKS_PER_QUERY.as_slice();
         loop {
-            let first = last.saturating_sub(span - 1);
-            let filter = json!({ "address": self.token, "topics": topics(event, authorization), "fromBlock": format!("{first:#x}"), "toBlock": format!("{last:#x}") });
-            if let Some(hash) = self.ask("eth_getLogs", json!([filter])).await?[0]["transactionHash"].as_str() {
+            let first = last.saturating_sub(spans[0] - 1);
+            let filter = json!({
+                "address": self.token,
+                "topics": topics(event, sought),
+                "fromBlock": block_tag(Some(first)),
+                "toBlock": block_tag(Some(last)),
+            });
+            let logs = match self.node.ask("eth_getLogs", json!([filter])).await {
+                Err(Failure::Unexpected(_)) if spans.len() > 1 => {
+                    spans = &spans[1..];
+                    continue;
+                }
+                logs => logs?,
+            };
+            if let Some(hash) = logs[0]["transactionHash"].as_str() {
                 return Ok(Some(hash.into()));
             }
-            if first == 0 || self.block(&format!("{first:#x}")).await?.1 < authorization.sent_at_s - SEARCH_MARGIN_S {
+            if first == 0 || self.node.block(Some(first)).await?.time_s < sought.sent_at_s - SEARCH_MARGIN_S {
                 return Ok(None);
             }
             last = first - 1;
         }
     }
+
+    /// Bisects for the block in which the authorization ended, so that a search long afterwards is as short as any.
+    async fn last_block_for(&self, sought: &Sought, until: Block) -> Result<u64, Failure> {
+        let ended_s = sought.valid_before_s.saturating_add(SEARCH_MARGIN_S);
+        let mut earlier = if until.time_s > ended_s { 0 } else { until.number };
+        let mut later = until.number;
+        while later - earlier > 1 {
+            let middle = earlier.midpoint(later);
+            if self.node.block(Some(middle)).await?.time_s > ended_s {
+                later = middle;
+            } else {
+                earlier = middle;
+            }
+        }
+        Ok(later)
+    }
+
+    /// Asks a contract wallet, as ERC-1271 describes. One that does not exist yet is first deployed, within the same
+    /// read-only call, from what its signature carries (ERC-6492).
+    pub async fn is_signed_by(&self, wallet: Address, hash: B256, signature: &[u8]) -> Result<bool, Failure> {
+        let mut calls = Vec::new();
+        let signature = match signature.strip_suffix(ERC_6492_SUFFIX.as_slice()) {
+            Some(wrapped) => {
+                let unwrapped =
+                    <(Address, alloy_primitives::Bytes, alloy_primitives::Bytes)>::abi_decode_params(wrapped);
+                let Ok((factory, deployment, inner)) = unwrapped else { return Ok(false) };
+                calls.push(InnerCall { target: factory, data: deployment });
+                inner
+            }
+            None => signature.to_vec().into(),
+        };
+        calls.push(InnerCall { target: wallet, data: isValidSignatureCall { hash, signature }.abi_encode().into() });
+        let results = self.node.call(MULTICALL, tryAggregateCall { requireSuccess: false, calls }, None).await?;
+        // The whole word is compared, because a precompile that returns its input starts with the same four bytes.
+        let yes = B256::right_padding_from(&isValidSignatureCall::SELECTOR);
+        Ok(results.last().is_some_and(|result| result.success && result.data[..] == yes[..]))
+    }
 }
 
-fn topics(event: B256, authorization: &Authorization) -> Value {
-    json!([event, authorization.from.into_word(), authorization.nonce])
+fn topics(event: B256, sought: &Sought) -> Value {
+    json!([event, sought.from.into_word(), sought.nonce])
 }

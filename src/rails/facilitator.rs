@@ -4,20 +4,22 @@ use std::time::Duration;
 
 use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, StatusCode};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
 use crate::config::Secret;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::text::shortened;
 use crate::upstream::{Client, Failure, Request};
-use crate::x402::{is_unsure, payment};
+use crate::x402::settlement::{FacilitatorRequest, SettleAnswer};
 
 pub const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
 pub const SETTLE_TIMEOUT: Duration = Duration::from_secs(15);
-const ANSWER_MAX_BYTES: usize = 64 << 10;
+const ANSWER_MAX_BYTES: usize = 256 << 10;
+const QUOTED_MAX_CHARS: usize = 200;
 
 pub struct Facilitator {
     client: Client,
@@ -34,18 +36,22 @@ enum Credential {
     },
 }
 
+/// Why the facilitator gave no verdict on a payment. Each text is what it said.
 #[derive(Debug, PartialEq)]
-pub enum Settled {
-    /// With the transaction's hash.
-    Yes(String),
-    Refused {
-        reason: String,
-        /// Unless empty, the facilitator sent this, and may only have lost sight of it.
-        transaction: String,
-    },
-    /// The request never left, or was turned away unread.
-    NotSent,
-    Unknown,
+pub enum NoVerdict {
+    /// The request never left, or the facilitator was too busy to read it.
+    NotRead,
+    /// It will not work for this hub, whatever the payment: the credential is wrong, or the bill is unpaid.
+    TurnedAway(String),
+    /// It complains of this one request.
+    BadRequest(String),
+    /// It may have acted on the request.
+    Lost,
+}
+
+pub enum Verified {
+    Valid,
+    Invalid { reason: String },
 }
 
 impl Credential {
@@ -59,21 +65,19 @@ impl Credential {
         Some(Self::Cdp { key_id: key_id.into(), key: EncodingKey::from_ed_der(pair.to_pkcs8v1().ok()?.as_ref()) })
     }
 
-    fn header(&self, url: &Url) -> Option<(HeaderName, HeaderValue)> {
+    fn header(&self, request: &Request) -> Option<(HeaderName, HeaderValue)> {
         let (key_id, key) = match self {
             Self::Header(name, value) => return Some((name.clone(), value.clone())),
             Self::Cdp { key_id, key } => (key_id, key),
         };
         let now_s = crate::clock::now_ms() / 1000;
-        let nonce = Some(const_hex::encode(rand::random::<[u8; 16]>()));
+        let nonce = Some(const_hex::encode(crate::random::value::<[u8; 16]>()));
         let header = Header { kid: Some(key_id.clone()), nonce, ..Header::new(Algorithm::EdDSA) };
-        let uris = [format!("POST {}{}", url.authority(), url.path())];
+        let uris = [format!("{} {}{}", request.method, request.url.authority(), request.url.path())];
         let claims =
             json!({ "sub": key_id, "iss": "cdp", "iat": now_s, "nbf": now_s, "exp": now_s + 120, "uris": uris });
-        Some((
-            http::header::AUTHORIZATION,
-            format!("Bearer {}", jsonwebtoken::encode(&header, &claims, key).ok()?).parse().ok()?,
-        ))
+        let jwt = jsonwebtoken::encode(&header, &claims, key).ok()?;
+        Some((http::header::AUTHORIZATION, format!("Bearer {jwt}").parse().ok()?))
     }
 }
 
@@ -86,54 +90,71 @@ impl Facilitator {
         Ok(Self { client, url, credential })
     }
 
-    /// A refusal may come with any status, so what counts is the body's field `verdict`.
-    async fn ask(&self, step: &str, verdict: &str, body: &Value, timeout: Duration) -> Result<(bool, Value), Failure> {
-        let mut request = Request::json(self.url.clone(), body);
-        request.url.set_path(&format!("{}/{step}", self.url.path().trim_end_matches('/')));
-        request.headers.extend(self.credential.as_ref().and_then(|credential| credential.header(&request.url)));
-        let answer = self.client.fetch(request, ANSWER_MAX_BYTES, timeout).await.and_then(|answer| {
-            let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-            let said = || format!("it answered HTTP {}: {}", answer.status, shortened(&body.to_string(), 300));
-            match (body[verdict].as_bool(), answer.status.as_u16()) {
-                (Some(verdict), _) => Ok((verdict, body)),
-                (None, 401..=403 | 429) => Err(Failure::Unreachable(said())),
-                (None, _) => Err(Failure::Unexpected(said())),
-            }
-        });
-        answer.inspect_err(|cause| tracing::warn!(step, %cause, "the facilitator failed"))
+    fn url_of(&self, step: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{step}", self.url.path().trim_end_matches('/')));
+        url
     }
 
-    pub async fn verify(&self, request: &Value) -> Result<()> {
-        match self.ask("verify", "isValid", request, VERIFY_TIMEOUT).await {
-            Ok((true, _)) => Ok(()),
-            Ok((false, answer)) => Err(payment::refused(reason(&answer["invalidReason"]))),
-            Err(_) => Err(unavailable()),
+    /// A verdict may come with any status, so an answer counts if its body has the field `verdict`.
+    async fn ask(&self, mut request: Request, verdict: &str, timeout: Duration) -> Result<Value, NoVerdict> {
+        let path = request.url.path().to_owned();
+        let credential = self.credential.as_ref().and_then(|credential| credential.header(&request));
+        request.headers.extend(credential);
+        let answer = self.client.fetch(request, ANSWER_MAX_BYTES, timeout).await.map_err(|cause| {
+            tracing::warn!(path, %cause, "the facilitator failed");
+            if matches!(cause, Failure::Unreachable(_)) { NoVerdict::NotRead } else { NoVerdict::Lost }
+        })?;
+        let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        if !body[verdict].is_null() {
+            return Ok(body);
         }
+        let said = what_it_said(answer.status, &body);
+        // The caller logs this one, once for each outage.
+        if matches!(answer.status.as_u16(), 401..=403) {
+            return Err(NoVerdict::TurnedAway(said));
+        }
+        tracing::warn!(path, cause = said, "the facilitator failed");
+        Err(match answer.status.as_u16() {
+            429 => NoVerdict::NotRead,
+            400 | 413 | 422 => NoVerdict::BadRequest(said),
+            _ => NoVerdict::Lost,
+        })
     }
 
-    pub async fn settle(&self, request: &Value) -> Settled {
-        let (succeeded, answer) = match self.ask("settle", "success", request, SETTLE_TIMEOUT).await {
-            Ok(answer) => answer,
-            Err(Failure::Unreachable(_)) => return Settled::NotSent,
-            Err(_) => return Settled::Unknown,
-        };
-        let transaction = shortened(answer["transaction"].as_str().unwrap_or_default(), 200);
-        match succeeded {
-            true => Settled::Yes(transaction),
-            false if [&answer["errorReason"], &answer["errorMessage"]].into_iter().any(is_unsure) => Settled::Unknown,
-            false => Settled::Refused { reason: reason(&answer["errorReason"]), transaction },
-        }
+    pub async fn verify(&self, request: &FacilitatorRequest) -> Result<Verified, NoVerdict> {
+        let answer = self.ask(Request::json(self.url_of("verify"), request), "isValid", VERIFY_TIMEOUT).await?;
+        Ok(match answer["isValid"].as_bool().ok_or(NoVerdict::Lost)? {
+            true => Verified::Valid,
+            false => Verified::Invalid { reason: quoted_reason(answer["invalidReason"].as_str()) },
+        })
+    }
+
+    pub async fn settle(&self, request: &FacilitatorRequest) -> Result<SettleAnswer, NoVerdict> {
+        let answer = self.ask(Request::json(self.url_of("settle"), request), "success", SETTLE_TIMEOUT).await?;
+        let answer = SettleAnswer::deserialize(answer).map_err(|_| NoVerdict::Lost)?;
+        Ok(SettleAnswer { transaction: answer.sent().map(|hash| shortened(hash, QUOTED_MAX_CHARS)), ..answer })
+    }
+
+    /// Whether it settles `exact` payments on this chain.
+    pub async fn supports_exact(&self, chain_id: u64) -> Result<bool, NoVerdict> {
+        let answer = self.ask(Request::get(self.url_of("supported")), "kinds", VERIFY_TIMEOUT).await?;
+        let is_ours =
+            |network: &str| network == "eip155:*" || crate::x402::network::chain_id(network) == Some(chain_id);
+        let kinds = answer["kinds"].as_array().ok_or(NoVerdict::Lost)?;
+        Ok(kinds.iter().any(|kind| kind["scheme"] == "exact" && kind["network"].as_str().is_some_and(is_ours)))
     }
 }
 
-fn reason(given: &Value) -> String {
-    shortened(given.as_str().unwrap_or("the facilitator gave no reason"), 200)
+fn what_it_said(status: StatusCode, body: &Value) -> String {
+    let words: Vec<&str> = ["errorType", "errorMessage", "error", "message"]
+        .into_iter()
+        .filter_map(|field| body[field].as_str())
+        .collect();
+    let said = format!("the facilitator answered HTTP {}: {}", status.as_u16(), words.join(", "));
+    shortened(said.trim_end_matches([':', ' ', '.']), 2 * QUOTED_MAX_CHARS)
 }
 
-pub fn unavailable() -> Error {
-    Error::uncharged(
-        Code::Unavailable,
-        "The payment facilitator cannot be reached. Send the same payment again shortly.",
-    )
-    .retry_after_ms(2000)
+pub fn quoted_reason(given: Option<&str>) -> String {
+    shortened(given.unwrap_or("the facilitator gave no reason"), QUOTED_MAX_CHARS)
 }

@@ -1,9 +1,12 @@
-//! The ways that money enters and leaves, and the webhooks that tell of it.
+//! Clients of the outside services through which money enters and leaves, and of the webhooks that tell of it.
 
 pub mod chain;
 pub mod facilitator;
+mod node;
 pub mod stripe;
 pub mod webhook;
+
+use std::sync::Arc;
 
 use alloy_primitives::Address;
 
@@ -17,63 +20,77 @@ use crate::x402::network::{Asset, address_setting};
 use crate::x402::wallet::Wallet;
 
 /// Each is off until the operator configures it.
-#[derive(Default)]
 pub struct Rails {
-    pub asset: Option<Asset>,
-    pub facilitator: Option<Facilitator>,
-    pub pay_to: Option<Address>,
-    pub chain: Option<Chain>,
-    pub hot_wallet: Option<Wallet>,
+    pub wallet_sales: Option<WalletSales>,
+    pub hot_wallet: Option<HotWallet>,
     pub stripe: Option<Stripe>,
+}
+
+/// What it takes to be paid by wallets.
+#[derive(Clone)]
+pub struct WalletSales {
+    pub asset: Asset,
+    pub pay_to: Address,
+    pub facilitator: Arc<Facilitator>,
+    pub chain: Option<Arc<Chain>>,
+}
+
+/// The hub's own wallet, which pays outside services and USDC payouts.
+#[derive(Clone)]
+pub struct HotWallet {
+    pub asset: Asset,
+    pub wallet: Wallet,
+    pub chain: Arc<Chain>,
+    /// Only payouts need one.
+    pub facilitator: Option<Arc<Facilitator>>,
 }
 
 impl Rails {
     pub fn new(settings: &Settings, client: Client) -> Result<Self> {
         let asset = Asset::from_settings(settings)?;
-        let facilitator = settings
-            .x402_facilitator_url
-            .clone()
-            .map(|url| Facilitator::new(client.clone(), url, settings.x402_facilitator_auth.as_ref()));
-        let rails = Self {
-            facilitator: facilitator.transpose()?,
-            pay_to: settings
-                .x402_pay_to
-                .as_ref()
-                .map(|text| address_setting("STALLAGE_X402_PAY_TO", text))
-                .transpose()?,
-            chain: settings.x402_rpc_url.clone().zip(asset.as_ref()).map(|(url, asset)| Chain {
-                client: client.clone(),
-                url,
-                token: asset.address,
+        let credential = settings.x402_facilitator_auth.as_ref();
+        let facilitator =
+            settings.x402_facilitator_url.clone().map(|url| Facilitator::new(client.clone(), url, credential));
+        let facilitator = facilitator.transpose()?.map(Arc::new);
+        let pay_to =
+            settings.x402_pay_to.as_ref().map(|text| address_setting("STALLAGE_X402_PAY_TO", text)).transpose()?;
+        let wallet = settings.x402_wallet_key.as_ref().map(Wallet::new).transpose()?;
+        let chain = settings.x402_rpc_url.clone().zip(asset.as_ref()).map(|(url, asset)| {
+            Arc::new(Chain::new(client.clone(), url, asset.address, settings.x402_confirmations.into()))
+        });
+        let wallet_sales = match (pay_to, &asset, &facilitator) {
+            (Some(pay_to), Some(asset), Some(facilitator)) => Some(WalletSales {
+                asset: asset.clone(),
+                pay_to,
+                facilitator: facilitator.clone(),
+                chain: chain.clone(),
             }),
-            hot_wallet: settings.x402_wallet_key.as_ref().map(Wallet::new).transpose()?,
-            stripe: Stripe::new(client, settings),
-            asset,
+            (None, ..) if facilitator.is_none() || wallet.is_some() => None,
+            _ => {
+                return Err(Error::invalid(
+                    "Wallet payments need all of `STALLAGE_X402_FACILITATOR_URL`, `STALLAGE_X402_NETWORK` and \
+                     `STALLAGE_X402_PAY_TO`.",
+                ));
+            }
         };
-        let sells_halfway = rails.pay_to.is_some() && rails.wallet_sales().is_none()
-            || rails.facilitator.is_some() && rails.pay_to.is_none() && rails.hot_wallet.is_none();
-        if sells_halfway {
-            return Err(Error::invalid(
-                "Wallet payments need all of `STALLAGE_X402_FACILITATOR_URL`, `STALLAGE_X402_NETWORK` and `STALLAGE_X402_PAY_TO`.",
-            ));
-        }
-        if rails.hot_wallet.is_some() && rails.chain.is_none() {
-            return Err(Error::invalid(
-                "`STALLAGE_X402_WALLET_KEY` needs `STALLAGE_X402_NETWORK` and `STALLAGE_X402_RPC_URL`: only the chain can say whether a signed payment was used.",
-            ));
-        }
-        Ok(rails)
+        let hot_wallet = match (wallet, asset.zip(chain)) {
+            (None, _) => None,
+            (Some(wallet), Some((asset, chain))) => Some(HotWallet { asset, wallet, chain, facilitator }),
+            (Some(_), None) => {
+                return Err(Error::invalid(
+                    "`STALLAGE_X402_WALLET_KEY` needs `STALLAGE_X402_NETWORK` and `STALLAGE_X402_RPC_URL`: only the \
+                     chain can say whether a signed payment was used.",
+                ));
+            }
+        };
+        Ok(Self { wallet_sales, hot_wallet, stripe: Stripe::new(client, settings) })
     }
 
-    pub fn wallet_sales(&self) -> Option<(&Asset, Address, &Facilitator)> {
-        Some((self.asset.as_ref()?, self.pay_to?, self.facilitator.as_ref()?))
-    }
-
-    pub fn spending(&self) -> Option<(&Asset, &Wallet, &Chain)> {
-        Some((self.asset.as_ref()?, self.hot_wallet.as_ref()?, self.chain.as_ref()?))
+    pub fn sends_usdc_payouts(&self) -> bool {
+        self.hot_wallet.as_ref().is_some_and(|hot_wallet| hot_wallet.facilitator.is_some())
     }
 
     pub fn moves_real_money(&self) -> bool {
-        self.facilitator.is_some() || self.hot_wallet.is_some() || self.stripe.is_some()
+        self.wallet_sales.is_some() || self.hot_wallet.is_some() || self.stripe.is_some()
     }
 }

@@ -8,7 +8,7 @@ use url::Url;
 use crate::auth::{hmac_sha256, same_secret};
 use crate::config::{Secret, Settings};
 use crate::error::{Code, Error, Result};
-use crate::ids::Account;
+use crate::ids::{Account, ReversalId};
 use crate::money::Amount;
 use crate::upstream::{Client, Request};
 
@@ -42,15 +42,19 @@ pub enum CardEvent {
         account: Account,
         amount: Amount,
     },
-    /// Money taken back by the dispute or refund with the id `cause`. It is undone if the dispute was won or the refund
-    /// failed, but for the part that a lost dispute has `kept`.
+    /// Money taken back by the dispute or refund with the id `cause`. It is undone if Stripe gave the money back, but
+    /// for the part that a lost dispute has `kept`.
     Reversed {
         payment: String,
-        cause: String,
+        cause: ReversalId,
         amount: Amount,
         is_undone: bool,
         kept: Amount,
     },
+    /// It does not touch this hub's books.
+    Unrelated,
+    /// It may stand for money, but the hub cannot apply it. The text says why, and what to do.
+    Unusable(String),
 }
 
 impl Stripe {
@@ -67,7 +71,7 @@ impl Stripe {
     pub async fn checkout(&self, checkout: &Checkout<'_>) -> Result<String> {
         let cents = checkout.amount.micros() / MICROS_PER_CENT;
         if !CENTS.contains(&cents) || checkout.amount.micros() % MICROS_PER_CENT != 0 {
-            return Err(Error::invalid("`amount`: a card pays whole cents, from 0.50 to 999999.99."));
+            return Err(Error::of_field("amount", ": a card pays whole cents, from 0.50 to 999999.99."));
         }
         let form = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([
@@ -95,7 +99,7 @@ impl Stripe {
         let session: Value =
             answer.as_ref().ok().and_then(|answer| serde_json::from_slice(&answer.body).ok()).unwrap_or_default();
         if session["error"]["type"] == "idempotency_error" {
-            return Err(crate::ledger::claim::conflict());
+            return Err(crate::ledger::idempotency::conflict());
         }
         session["url"].as_str().map(str::to_owned).ok_or_else(|| {
             let [kind, code, param] = ["type", "code", "param"].map(|field| &session["error"][field]);
@@ -104,8 +108,8 @@ impl Stripe {
         })
     }
 
-    /// Verifies a webhook's raw body. Nothing for an event that does not touch the books.
-    pub fn event(&self, hub_id: &str, signature: &str, body: &[u8], now_ms: i64) -> Result<Option<CardEvent>> {
+    /// Verifies a webhook's raw body.
+    pub fn event(&self, hub_id: &str, signature: &str, body: &[u8], now_ms: i64) -> Result<CardEvent> {
         let values =
             |wanted: &'static str| signature.split(',').filter_map(move |pair| pair.trim().strip_prefix(wanted));
         let timestamp = values("t=").next().unwrap_or_default();
@@ -118,52 +122,99 @@ impl Stripe {
                 "The `Stripe-Signature` is wrong or too old. Check STALLAGE_STRIPE_WEBHOOK_SECRET. Nothing moved.",
             ));
         }
-        Ok(serde_json::from_slice(body).ok().and_then(|event| meaning(&event, hub_id)))
+        Ok(meaning(&serde_json::from_slice(body).unwrap_or_default(), hub_id))
     }
 }
 
-fn meaning(event: &Value, hub_id: &str) -> Option<CardEvent> {
+fn meaning(event: &Value, hub_id: &str) -> CardEvent {
+    if event["object"] == "v2.core.event" {
+        return CardEvent::Unusable(
+            "It is a thin event, which does not say what was paid. In Stripe, give this endpoint an event destination \
+             with the payload style Snapshot, and resend the event."
+                .into(),
+        );
+    }
     let object = &event["data"]["object"];
-    let text = |field: &str| object[field].as_str().map(str::to_owned);
-    let dollars = |field: &str| {
-        let cents =
-            object[field].as_i64().filter(|cents| object["currency"] == "usd" && (1..=*CENTS.end()).contains(cents))?;
-        Some(Amount::from_micros(cents * MICROS_PER_CENT))
-    };
     let status = object["status"].as_str().unwrap_or_default();
-    let reversed = |is_undone| {
-        let (payment, cause, amount) = (text("payment_intent")?, text("id")?, dollars("amount")?);
-        let kept = if status == "lost" { amount - returned_part(object, amount) } else { Amount::ZERO };
-        Some(CardEvent::Reversed { payment, cause, amount, is_undone, kept })
-    };
-    match event["type"].as_str()? {
-        "checkout.session.completed" | "checkout.session.async_payment_succeeded" => {
-            (object["payment_status"] == "paid" && object["metadata"]["stallage_hub"] == hub_id).then_some(())?;
-            Some(CardEvent::Paid {
-                payment: text("payment_intent")?,
-                account: object["client_reference_id"].as_str()?.into(),
-                amount: dollars("amount_total")?,
-            })
-        }
-        // An inquiry, whose status starts with `warning_`, takes no money.
-        "charge.dispute.created" if !status.starts_with("warning_") => reversed(false),
-        "charge.dispute.funds_withdrawn" | "refund.created" => reversed(false),
-        "charge.dispute.closed" if status == "won" => reversed(true),
-        "charge.dispute.funds_reinstated" | "refund.failed" => reversed(true),
-        "refund.updated" if ["canceled", "failed"].contains(&status) => reversed(true),
+    let reversal = match event["type"].as_str().unwrap_or_default() {
+        "checkout.session.completed" | "checkout.session.async_payment_succeeded" => return payment(object, hub_id),
+        "refund.created" => reversal(object, false),
+        "refund.failed" => reversal(object, true),
+        "refund.updated" if ["canceled", "failed"].contains(&status) => reversal(object, true),
+        "charge.dispute.funds_withdrawn" => reversal(object, false),
+        "charge.dispute.funds_reinstated" => reversal(object, true),
+        "charge.dispute.created" | "charge.dispute.updated" | "charge.dispute.closed" => dispute(object),
         _ => None,
+    };
+    reversal.unwrap_or(CardEvent::Unrelated)
+}
+
+fn dollars(object: &Value, field: &str) -> Option<Amount> {
+    let cents =
+        object[field].as_i64().filter(|cents| object["currency"] == "usd" && (1..=*CENTS.end()).contains(cents))?;
+    Some(Amount::from_micros(cents * MICROS_PER_CENT))
+}
+
+fn payment(session: &Value, hub_id: &str) -> CardEvent {
+    if session["payment_status"] != "paid" || session["metadata"]["stallage_hub"] != hub_id {
+        return CardEvent::Unrelated;
+    }
+    let paid = || {
+        Some(CardEvent::Paid {
+            payment: session["payment_intent"].as_str()?.into(),
+            account: session["client_reference_id"].as_str()?.into(),
+            amount: dollars(session, "amount_total")?,
+        })
+    };
+    paid().unwrap_or_else(|| {
+        CardEvent::Unusable(format!(
+            "The checkout {} was paid, but names no payment, no account or no amount in US dollars. Credit the account \
+             by hand, or refund the card.",
+            session["id"]
+        ))
+    })
+}
+
+/// A dispute counts once Stripe has withdrawn the money. An inquiry, or a dispute that was prevented, may take none.
+fn dispute(dispute: &Value) -> Option<CardEvent> {
+    let status = dispute["status"].as_str().unwrap_or_default();
+    match BalanceMoves::of(dispute) {
+        Some(moves) if moves.withdrawn_cents == 0 => None,
+        Some(moves) => reversal(dispute, status == "won" || moves.returned_cents > 0),
+        None if ["needs_response", "under_review", "lost"].contains(&status) => reversal(dispute, false),
+        None if ["won", "prevented"].contains(&status) => reversal(dispute, true),
+        None => None,
     }
 }
 
-/// A lost dispute returns only what had been refunded before it. Its transactions may be in another currency.
-fn returned_part(dispute: &Value, amount: Amount) -> Amount {
-    let moves =
-        dispute["balance_transactions"].as_array().into_iter().flatten().filter_map(|moved| moved["amount"].as_i64());
-    let total = |sign: i64| {
-        moves
-            .clone()
-            .filter(|cents| cents.signum() == sign)
-            .fold(0_u64, |sum, cents| sum.saturating_add(cents.unsigned_abs()))
-    };
-    amount.scale(total(1), total(-1)).min(amount)
+fn reversal(object: &Value, is_undone: bool) -> Option<CardEvent> {
+    let amount = dollars(object, "amount")?;
+    // A lost dispute returns only what had been refunded before it.
+    let moves = BalanceMoves::of(object).unwrap_or_default();
+    let returned = amount.scale(moves.returned_cents, moves.withdrawn_cents).min(amount);
+    Some(CardEvent::Reversed {
+        payment: object["payment_intent"].as_str()?.into(),
+        cause: object["id"].as_str()?.into(),
+        amount,
+        is_undone,
+        kept: if object["status"] == "lost" { amount - returned } else { Amount::ZERO },
+    })
+}
+
+/// What a dispute has done to the operator's balance at Stripe. That may be in another currency than the payment.
+#[derive(Default)]
+struct BalanceMoves {
+    withdrawn_cents: u64,
+    returned_cents: u64,
+}
+
+impl BalanceMoves {
+    fn of(dispute: &Value) -> Option<Self> {
+        let mut moves = Self::default();
+        for cents in dispute["balance_transactions"].as_array()?.iter().filter_map(|moved| moved["amount"].as_i64()) {
+            let total = if cents < 0 { &mut moves.withdrawn_cents } else { &mut moves.returned_cents };
+            *total = total.saturating_add(cents.unsigned_abs());
+        }
+        Some(moves)
+    }
 }

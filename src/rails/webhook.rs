@@ -5,13 +5,15 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::auth::{Vault, hmac_sha256};
-use crate::database::models::{Delivery, Webhook};
+use crate::database::tables::{Delivery, Webhook};
+use crate::digest::Digest;
 use crate::upstream::{Client, Request};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 fn key(webhook: &Webhook, vault: &Vault) -> [u8; 32] {
-    vault.derive(&["webhook", &webhook.id]).0
+    let Digest(key) = vault.derive(&["webhook", &webhook.id]);
+    key
 }
 
 pub fn secret(webhook: &Webhook, vault: &Vault) -> String {

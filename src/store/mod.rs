@@ -2,112 +2,65 @@
 
 mod embedded;
 mod redis;
+pub mod shared;
+mod types;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub use self::embedded::{Embedded, FILE_NAME as EMBEDDED_FILE_NAME};
-pub use self::redis::{Redis, RedisAddress};
-use crate::error::{Code, Error};
+pub use self::redis::RedisAddress;
+use self::shared::Shared;
+use self::shared::link::Step;
+pub use self::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult, Unarchived};
 use crate::ledger::batch::Cell;
 use crate::ledger::{Batch, Key, Outcome};
-
-/// The layout of keys and records. A store of an earlier one is rebuilt from the journal; a later one is refused.
-pub const FORMAT: i64 = 2;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum StoreError {
-    /// Nothing was applied.
-    Unreachable(String),
-    /// The batch may have been applied. It can no longer be once a later batch of the same writer has.
-    Unknown(String),
-}
-
-impl std::fmt::Display for StoreError {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Unreachable(cause) | Self::Unknown(cause)) = self;
-        out.write_str(cause)
-    }
-}
-
-impl From<StoreError> for Error {
-    fn from(_: StoreError) -> Self {
-        Self::uncharged(Code::Unavailable, "The ledger store cannot be reached. Try again shortly.")
-            .retry_after_ms(1000)
-    }
-}
-
-pub type StoreResult<T> = Result<T, StoreError>;
-
-/// Where a store stands.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Head {
-    pub format: i64,
-    /// The database that it belongs to; empty when the store is.
-    pub owner: String,
-    /// Counts rebuilds. Negative while that rebuild is under way.
-    pub epoch: i64,
-    /// The number of the last journal entry.
-    pub seq: i64,
-    /// The journal is trimmed up to here.
-    pub archived: i64,
-    /// Changes when the server restarts or fails over.
-    #[serde(skip)]
-    pub server: String,
-}
-
-/// Journal entries that were appended together, one JSON line each.
-#[derive(Clone, Debug)]
-pub struct Chunk {
-    pub last_seq: i64,
-    pub lines: Bytes,
-}
-
-/// Values, open holds and the journal's position at one instant.
-pub struct Snapshot {
-    pub seq: i64,
-    pub values: Vec<Option<Bytes>>,
-    pub holds: Vec<Bytes>,
-}
 
 #[derive(Clone)]
 pub enum Store {
     Embedded(Arc<Embedded>),
-    Redis(Arc<Redis>),
+    /// On a server that replicas share, and that may lose data.
+    Shared(Arc<Shared>),
 }
 
 /// Applies batches in order. Each thread has its own, so that a call never waits for another thread.
 #[derive(Clone)]
 pub enum Writer {
     Embedded(Arc<Embedded>),
-    Redis(redis::Writer),
+    Shared(shared::writer::Writer),
 }
 
 impl Writer {
     pub async fn apply(&self, batch: Batch) -> StoreResult<Outcome> {
         match self {
             Self::Embedded(store) => store.apply(batch).await,
-            Self::Redis(writer) => writer.apply(batch).await,
+            Self::Shared(writer) => writer.apply(batch).await,
         }
     }
 }
 
+/// Makes the same call on whichever store this is.
 macro_rules! either {
     ($self:ident, $store:ident => $call:expr) => {
         match $self {
             Self::Embedded($store) => $call,
-            Self::Redis($store) => $call,
+            Self::Shared($store) => $call,
         }
     };
 }
 
+/// For everyday use.
 impl Store {
+    pub fn redis(address: RedisAddress) -> Self {
+        Self::Shared(Shared::new(Box::new(address)).into())
+    }
+
     /// A writer that runs on the calling thread's runtime.
     pub fn writer(&self) -> Writer {
         match self {
             Self::Embedded(store) => Writer::Embedded(store.clone()),
-            Self::Redis(store) => Writer::Redis(redis::Writer::start(store.clone())),
+            Self::Shared(store) => Writer::Shared(shared::writer::Writer::start(store.trust.clone())),
         }
     }
 
@@ -115,23 +68,20 @@ impl Store {
     pub fn now_ms(&self) -> i64 {
         match self {
             Self::Embedded(_) => crate::clock::now_ms(),
-            Self::Redis(store) => store.now_ms(),
+            Self::Shared(store) => store.trust.now_ms(),
         }
     }
 
-    pub async fn read(&self, keys: &[Key]) -> StoreResult<Vec<Option<Bytes>>> {
-        Ok(either!(self, store => store.snapshot(keys, false).await)?.values)
-    }
-
     pub async fn get(&self, key: Key) -> StoreResult<Option<Bytes>> {
-        Ok(self.read(&[key]).await?.pop().flatten())
+        Ok(self.read(&[key]).await?.values.pop().flatten())
     }
 
-    /// The number of the last journal entry.
-    pub async fn seq(&self) -> StoreResult<i64> {
-        Ok(either!(self, store => store.snapshot(&[], false).await)?.seq)
+    /// Values, without the open holds.
+    pub async fn read(&self, keys: &[Key]) -> StoreResult<Snapshot> {
+        either!(self, store => store.snapshot(keys, false).await)
     }
 
+    /// Values, with the open holds.
     pub async fn snapshot(&self, keys: &[Key]) -> StoreResult<Snapshot> {
         either!(self, store => store.snapshot(keys, true).await)
     }
@@ -140,12 +90,19 @@ impl Store {
     pub async fn confirm(&self) -> StoreResult<()> {
         match self {
             Self::Embedded(store) => store.apply(Batch::default()).await.map(drop),
-            Self::Redis(_) => Ok(()),
+            Self::Shared(_) => Ok(()),
         }
     }
 
     pub async fn state_keys(&self) -> StoreResult<Vec<Key>> {
         either!(self, store => store.state_keys().await)
+    }
+}
+
+/// For the archive and for recovery. These work on a store that is not trusted.
+impl Store {
+    pub fn shared(&self) -> Option<&Shared> {
+        if let Self::Shared(store) = self { Some(store) } else { None }
     }
 
     pub async fn head(&self) -> StoreResult<Head> {
@@ -159,32 +116,40 @@ impl Store {
 
     /// Drops the chunks before the one that ends at `seq`, which stays so that it can be compared with the archive.
     pub async fn trim(&self, epoch: i64, seq: i64) -> StoreResult<()> {
-        either!(self, store => store.trim(epoch, seq).await)
-    }
-
-    /// Allows reads and writes, now that `head` was found to agree with the archive up to `archived_seq`. They stop
-    /// by themselves if the store is no longer the one that was checked.
-    pub fn trust(&self, head: &Head, archived_seq: i64) {
-        if let Self::Redis(store) = self {
-            store.trust(head, archived_seq);
+        match self {
+            Self::Embedded(store) => store.trim(epoch, seq),
+            Self::Shared(store) => store.step(Step::Trim { epoch, seq }).await?,
         }
+        Ok(())
     }
 
     /// Stops every writer of an earlier epoch.
     pub async fn fence(&self, epoch: i64) -> StoreResult<()> {
-        either!(self, store => store.fence(epoch).await)
+        match self {
+            Self::Embedded(store) => store.fence(epoch),
+            Self::Shared(store) => store.step(Step::Fence { epoch }).await?,
+        }
+        Ok(())
     }
 
-    /// Replaces the state, the holds and the journal, unless a later epoch has begun.
+    /// Opens a fenced store in its new epoch with all that it holds, if its journal still ends at `seq`.
+    pub async fn reopen(&self, epoch: i64, seq: i64) -> StoreResult<()> {
+        match self {
+            Self::Embedded(store) => store.reopen(epoch).await,
+            Self::Shared(store) => store.step(Step::Reopen { epoch, seq }).await,
+        }
+    }
+
+    /// Replaces the state, the holds and the journal of a fenced store, unless a later epoch has begun.
     pub async fn install(&self, head: &Head, cells: Vec<(Key, Cell)>) -> StoreResult<()> {
         either!(self, store => store.install(head, cells).await)
     }
 
-    /// Resolves when a writer suspects that the store is no longer the one that was trusted.
-    pub async fn doubted(&self) {
+    /// The open holds, whether or not the store is trusted.
+    pub async fn unchecked_holds(&self) -> StoreResult<Vec<Bytes>> {
         match self {
-            Self::Embedded(_) => std::future::pending().await,
-            Self::Redis(store) => store.doubted().await,
+            Self::Embedded(store) => Ok(store.snapshot(&[], true).await?.holds),
+            Self::Shared(store) => store.unchecked_holds().await,
         }
     }
 
@@ -192,7 +157,7 @@ impl Store {
     pub async fn unsafe_setting(&self) -> StoreResult<Option<String>> {
         match self {
             Self::Embedded(_) => Ok(None),
-            Self::Redis(store) => store.unsafe_setting().await,
+            Self::Shared(store) => store.unsafe_setting().await,
         }
     }
 }

@@ -25,7 +25,14 @@ pub struct Client {
     /// Made on first use, since loading the system's certificates is slow.
     inner: Arc<OnceLock<Result<reqwest::Client, String>>>,
     guard: Option<Guard>,
+    #[cfg(test)]
+    simulated: Option<SimulatedNetwork>,
 }
+
+/// Answers requests in place of the network.
+#[cfg(test)]
+pub type SimulatedNetwork =
+    Arc<dyn Fn(Request) -> futures_util::future::BoxFuture<'static, Result<Response, Failure>> + Send + Sync>;
 
 pub struct Request {
     pub method: Method,
@@ -100,12 +107,22 @@ impl Request {
 impl Client {
     /// For URLs that tenants chose.
     pub fn guarded(guard: Guard) -> Self {
-        Self { inner: Arc::default(), guard: Some(guard) }
+        Self { guard: Some(guard), ..Self::danger_unguarded() }
     }
 
     /// Only for URLs that the operator configured, or that a person typed into the CLI.
     pub fn danger_unguarded() -> Self {
-        Self { inner: Arc::default(), guard: None }
+        Self {
+            inner: Arc::default(),
+            guard: None,
+            #[cfg(test)]
+            simulated: None,
+        }
+    }
+
+    #[cfg(test)]
+    pub fn simulated(network: SimulatedNetwork) -> Self {
+        Self { simulated: Some(network), ..Self::danger_unguarded() }
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the one place that makes a client")]
@@ -126,6 +143,10 @@ impl Client {
 
     /// Resolves once the head has arrived. The caller limits the time.
     pub async fn send(&self, request: Request) -> Result<Response, Failure> {
+        #[cfg(test)]
+        if let Some(network) = &self.simulated {
+            return network(request).await;
+        }
         if let Some(guard) = &self.guard {
             guard.check_literal(&request.url).map_err(|_| Failure::Forbidden)?;
         }

@@ -13,7 +13,8 @@ use futures_util::StreamExt;
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Number, Value, json};
 use sse_stream::SseStream;
 use url::Url;
 
@@ -136,6 +137,22 @@ pub fn text_of_header(value: &str) -> Option<Cow<'_, str>> {
     }
 }
 
+/// A server's report of progress, for the client that asked with `token`. Only the standard fields pass, so that the
+/// server cannot speak as whoever passes the report on.
+pub fn progress_for(token: &Value, report: &Value) -> Option<Value> {
+    #[derive(Serialize, Deserialize)]
+    struct Report {
+        progress: Number,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        total: Option<Number>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        message: Option<String>,
+    }
+    let mut params = crate::json::json_value(&Report::deserialize(report).ok()?);
+    params["progressToken"] = token.clone();
+    Some(params)
+}
+
 fn client_info() -> Value {
     json!({ "name": "stallage", "version": env!("CARGO_PKG_VERSION") })
 }
@@ -191,7 +208,7 @@ impl Server<'_> {
         message["params"] = params;
         let mut rounds = 1..ROUNDS_MAX;
         loop {
-            message["id"] = rand::random::<u32>().into();
+            message["id"] = crate::random::value::<u32>().into();
             let answer = self.exchange(session, &message, on_progress).await?;
             // `input_required` with no `inputRequests` asks nothing of us. It only means: send the request again, with
             // this `requestState`.

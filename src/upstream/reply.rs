@@ -11,9 +11,11 @@ use serde_json::value::RawValue;
 use crate::catalog::credential::Redactor;
 use crate::catalog::media::BodyKind;
 use crate::digest::Digest;
-use crate::json::json_bytes;
+use crate::json::{canonical_object, json_bytes};
 use crate::x402::meta;
 
+/// The parts of a tool's result that its receipt covers.
+const COVERED_FIELDS: [&str; 2] = ["content", "structuredContent"];
 /// No other header of a provider reaches a buyer.
 const SAFE_HEADERS: [&str; 9] = [
     "content-type",
@@ -101,13 +103,17 @@ impl Reply {
     pub fn hash(&self) -> Digest {
         match self {
             Self::Http(reply) => reply.json_hash.unwrap_or_else(|| Digest::of(&reply.body)),
-            Self::Mcp(result) => Digest::of_json(&Self::covered(result.clone())),
+            Self::Mcp(result) => {
+                let covered = COVERED_FIELDS.into_iter().filter_map(|name| Some((name, result.get(name)?)));
+                Digest::of(&canonical_object(covered))
+            }
         }
     }
 
+    /// A tool's result, with only the parts that its receipt covers.
     pub fn covered(mut result: Value) -> Value {
         let field = |name: &str| Some((name.to_owned(), result.get_mut(name)?.take()));
-        Value::Object(["content", "structuredContent"].into_iter().filter_map(field).collect())
+        Value::Object(COVERED_FIELDS.into_iter().filter_map(field).collect())
     }
 
     pub fn to_stored(&self) -> Bytes {

@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::request;
-use crate::actors::call::quote::Quote;
-use crate::actors::{Hub, Worker};
 use crate::catalog::Listing;
 use crate::clock::rfc3339;
 use crate::error::Result;
 use crate::operations::catalog;
+use crate::web::site::Site;
+use crate::x402::challenge::Payee;
 
 const PAGE_DEFAULT: usize = 20;
 const PAGE_MAX: usize = 100;
@@ -24,12 +24,13 @@ pub fn routes(config: &mut ServiceConfig) {
     config
         .route(
             "/.well-known/jwks.json",
-            get().to(async |worker: Data<Worker>| public(&worker.hub.issuer.keyring.jwks(&worker.hub.published_keys))),
+            get()
+                .to(async |site: Data<Site>| public(&site.identity.issuer.keyring.jwks(&site.identity.published_keys))),
         )
         .route(
             "/.well-known/did.json",
-            get().to(async |worker: Data<Worker>| {
-                public(&worker.hub.issuer.keyring.did_document(&worker.hub.published_keys))
+            get().to(async |site: Data<Site>| {
+                public(&site.identity.issuer.keyring.did_document(&site.identity.published_keys))
             }),
         )
         .route("/discovery/resources", get().to(resources))
@@ -69,7 +70,7 @@ impl Filters {
 
     fn items<'a>(
         &'a self,
-        hub: &'a Hub,
+        site: &'a Site,
         listing: &'a Arc<Listing>,
         tools: impl Iterator<Item = usize>,
     ) -> impl Iterator<Item = Item<'a>> {
@@ -79,14 +80,14 @@ impl Filters {
         let offers = |scheme, network: &str, pay_to: &str| {
             fits(&self.scheme, scheme) && fits(&self.network, network) && fits(&self.pay_to, pay_to)
         };
-        let by_token = offers(crate::x402::TOKEN_SCHEME, hub.issuer.network, listing.id());
-        let by_wallet = hub
-            .rails
-            .wallet_sales()
-            .is_some_and(|(asset, pay_to, _)| offers("exact", &asset.network(), &pay_to.to_string()));
+        let by_token = offers(crate::x402::TOKEN_SCHEME, site.identity.issuer.network, listing.id());
+        let by_wallet = site
+            .wallet_payee
+            .as_ref()
+            .is_some_and(|Payee { asset, pay_to }| offers("exact", &asset.network(), &pay_to.to_string()));
         tools
             .filter(move |tool| {
-                let quote = Quote::of(hub, listing, *tool);
+                let quote = site.quoter.quote(listing, *tool);
                 !quote.ceiling.is_zero()
                     && (by_token || by_wallet && quote.is_exact())
                     && fits(&self.extensions, "bazaar")
@@ -97,9 +98,11 @@ impl Filters {
 }
 
 impl Item<'_> {
-    fn describe(&self, hub: &Hub) -> Value {
-        let (listing, quote) = (self.listing, Quote::of(hub, self.listing, self.tool));
-        let (spec, method) = (quote.spec(), quote.tool().method.as_str());
+    fn describe(&self, site: &Site) -> Value {
+        let listing = self.listing;
+        let quote = site.quoter.quote(listing, self.tool);
+        let spec = quote.spec();
+        let method = quote.tool().method.as_str();
         let (path, input) = match (self.kind, method) {
             ("mcp", _) => (
                 format!("/mcp/services/{}", listing.id()),
@@ -115,10 +118,10 @@ impl Item<'_> {
         };
         let short_ascii = |text: &&String| text.is_ascii() && text.len() <= 32;
         json!({
-            "resource": format!("{}{path}", hub.url()),
+            "resource": format!("{}{path}", site.url()),
             "type": self.kind,
             "x402Version": 2,
-            "accepts": quote.challenge(hub, &path, quote.payment_required(hub)).accepts(),
+            "accepts": site.quoter.challenge(&quote, &path, None).accepts,
             "lastUpdated": rfc3339(listing.revision.at_ms),
             "description": if spec.description.is_empty() { &listing.manifest().description } else { &spec.description },
             "serviceName": listing.manifest().name,
@@ -128,31 +131,33 @@ impl Item<'_> {
     }
 }
 
-async fn resources(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    let (hub, filters): (_, Filters) = (&*worker.hub, request::query(request.query_string())?);
-    request::limit_address(&request, hub)?;
-    let (listings, offset) =
-        (hub.catalog.browse(0, usize::MAX, |listing| listing.is_on_sale_to(None)), filters.offset.unwrap_or(0));
-    let (mut items, mut total) = (Vec::new(), 0);
-    for item in listings.iter().flat_map(|listing| filters.items(hub, listing, 0..listing.tools.len())) {
-        items.extend((total >= offset && items.len() < filters.limit()).then(|| item.describe(hub)));
+async fn resources(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    let site = &**site;
+    let filters: Filters = request::query(request.query_string())?;
+    request::limit_address(&request, site)?;
+    let listings = site.catalog().browse(0, usize::MAX, |listing| listing.is_on_sale_to(None));
+    let offset = filters.offset.unwrap_or(0);
+    let mut items = Vec::new();
+    let mut total = 0;
+    for item in listings.iter().flat_map(|listing| filters.items(site, listing, 0..listing.tools.len())) {
+        items.extend((total >= offset && items.len() < filters.limit()).then(|| item.describe(site)));
         total += 1;
     }
-    Ok(public(
-        &json!({ "x402Version": 2, "items": items, "pagination": { "limit": filters.limit(), "offset": offset, "total": total } }),
-    ))
+    let pagination = json!({ "limit": filters.limit(), "offset": offset, "total": total });
+    Ok(public(&json!({ "x402Version": 2, "items": items, "pagination": pagination })))
 }
 
-async fn search(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    let (hub, filters): (_, Filters) = (&*worker.hub, request::query(request.query_string())?);
-    request::limit_address(&request, hub)?;
-    let (found, skip) = (
-        catalog::find(hub, filters.query.as_deref(), 0, SEARCHED_SERVICES, |listing| listing.is_on_sale_to(None)),
-        filters.cursor.unwrap_or(0),
-    );
+async fn search(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    let site = &**site;
+    let filters: Filters = request::query(request.query_string())?;
+    request::limit_address(&request, site)?;
+    let found = catalog::find(site.catalog(), filters.query.as_deref(), 0, SEARCHED_SERVICES, |listing| {
+        listing.is_on_sale_to(None)
+    });
+    let skip = filters.cursor.unwrap_or(0);
     let mut matches =
-        found.iter().flat_map(|found| filters.items(hub, &found.listing, found.tools.iter().copied())).skip(skip);
-    let resources: Vec<_> = matches.by_ref().take(filters.limit()).map(|item| item.describe(hub)).collect();
+        found.iter().flat_map(|found| filters.items(site, &found.listing, found.tools.iter().copied())).skip(skip);
+    let resources: Vec<_> = matches.by_ref().take(filters.limit()).map(|item| item.describe(site)).collect();
     let cursor = matches.next().map(|_| (skip + resources.len()).to_string());
     Ok(public(
         &json!({ "x402Version": 2, "resources": resources, "pagination": { "limit": filters.limit(), "cursor": cursor } }),

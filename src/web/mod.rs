@@ -1,15 +1,20 @@
-//! The hub's HTTP surface. Each part translates a protocol to and from the actors and operations, and holds no rules.
+//! The hub's HTTP surface. Each part translates a protocol to and from the call path and the operations, and holds no rules.
 
 mod api;
+mod connection;
 mod console;
 mod discovery;
 mod health;
+mod limits;
 pub mod mcp;
 mod oauth;
 mod proxy;
 mod request;
 mod response;
 mod server;
+mod site;
 mod wallet;
 
-pub use server::{Listener, Server};
+pub use self::limits::Limits;
+pub use self::server::{Listener, Server};
+pub use self::site::{Site, SiteParts};

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::discovery::public;
 use super::request;
 use super::response::{error_head, inert};
-use crate::actors::Worker;
 use crate::error::{Code, Error, Result};
 use crate::operations::oauth::{self, OAuthError, clients};
+use crate::web::site::Site;
 
 const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 const BODY_MAX_BYTES: usize = 16 << 10;
@@ -35,10 +35,10 @@ fn metadata(request: &HttpRequest, document: &Value) -> HttpResponse {
 }
 
 /// The resource is the URL that the client used, slash or no slash.
-async fn resource_metadata(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    let url = worker.hub.url();
+async fn resource_metadata(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    let url = site.url();
     let resource = [url, request.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default()].concat();
-    if !oauth::is_own_resource(&worker.hub, &resource) {
+    if !oauth::is_own_resource(&site.operations.anonymous(), &resource) {
         return Err(Error::new(Code::NotFound, "That is not one of this hub's MCP endpoints."));
     }
     Ok(metadata(
@@ -47,8 +47,8 @@ async fn resource_metadata(request: HttpRequest, worker: Data<Worker>) -> Result
     ))
 }
 
-async fn server_metadata(request: HttpRequest, worker: Data<Worker>) -> HttpResponse {
-    let url = worker.hub.url();
+async fn server_metadata(request: HttpRequest, site: Data<Site>) -> HttpResponse {
+    let url = site.url();
     let document = json!({
         "issuer": url,
         "authorization_endpoint": format!("{url}/oauth/authorize"),
@@ -73,35 +73,35 @@ struct Revocation {
     client_id: Option<String>,
 }
 
-async fn endpoint(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> HttpResponse {
-    let (head, body) = match act(&request, payload, &worker).await {
+async fn endpoint(request: HttpRequest, payload: Payload, site: Data<Site>) -> HttpResponse {
+    let (head, body) = match act(&request, payload, &site).await {
         Ok((status, body)) => (inert(status), body),
         Err(OAuthError::Refused(error, description)) => {
             (inert(400), json!({ "error": error, "error_description": description }))
         }
         Err(OAuthError::Failed(failure)) => {
             let error = if failure.code.retryable() { "temporarily_unavailable" } else { "invalid_request" };
-            (error_head(&failure), json!({ "error": error, "error_description": failure.message }))
+            (error_head(&failure), json!({ "error": error, "error_description": failure.to_string() }))
         }
     };
     from_any_origin(head).json(body)
 }
 
-async fn act(request: &HttpRequest, payload: Payload, worker: &Worker) -> Result<(u16, Value), OAuthError> {
-    let hub = &*worker.hub;
-    request::limit_address(request, hub)?;
+async fn act(request: &HttpRequest, payload: Payload, site: &Site) -> Result<(u16, Value), OAuthError> {
+    let caller = &site.operations.anonymous();
+    request::limit_address(request, site)?;
     let body = request::body(request, payload, BODY_MAX_BYTES).await?;
-    let form = oauth::tidy_parameters(hub, &String::from_utf8_lossy(&body));
+    let form = oauth::tidy_parameters(caller, &String::from_utf8_lossy(&body));
     Ok(match (request.method().as_str(), request.path()) {
         ("OPTIONS", _) => (200, json!({})),
         ("POST", "/oauth/register") => {
-            hub.limits.entry.check(&request::client_address(request, hub))?;
-            (201, clients::register(hub, &body).await?)
+            site.limits.entry.check(&request::client_address(request, site))?;
+            (201, clients::register(caller, &body).await?)
         }
-        ("POST", "/oauth/token") => (200, oauth::exchange(hub, request::query(&form)?).await?),
+        ("POST", "/oauth/token") => (200, oauth::exchange(caller, request::query(&form)?).await?),
         ("POST", _) => {
             let Revocation { token, client_id } = request::query(&form)?;
-            (200, oauth::revoke(hub, &token, client_id.as_deref()).await.map(|()| json!({}))?)
+            (200, oauth::revoke(caller, &token, client_id.as_deref()).await.map(|()| json!({}))?)
         }
         _ => return Err(Error::new(Code::MethodNotAllowed, "This endpoint takes POST.").into()),
     })

@@ -5,16 +5,18 @@ use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
 use serde_json::Value;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::connection::Connection;
 use super::request::{self, header};
 use super::response::{self, error_head, inert};
-use crate::actors::call::{Answer, Call, Failed, Payer, Served};
-use crate::actors::{Hub, Worker};
+use crate::call::{Answer, Call, Failed, Served};
 use crate::catalog::manifest::is_settable_header;
 use crate::catalog::request::{REQUEST_MAX_BYTES, Target};
 use crate::error::{Code, Error, Result};
 use crate::json::json_value;
 use crate::ledger::Entry;
+use crate::payment::Tender;
 use crate::upstream::{HttpReply, Reply};
+use crate::web::site::Site;
 use crate::x402::{self, from_header, to_header};
 
 pub const PREFIX: &str = "/proxy/";
@@ -25,19 +27,21 @@ pub fn payment(request: &HttpRequest) -> Option<Value> {
     Some(from_header(sent.as_bytes()).unwrap_or_default())
 }
 
-pub async fn handle(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
-    let payer = match request::pay_token(&request, &worker.hub)? {
-        Some(claims) => Payer::Token(claims),
-        None => Payer::Visitor {
-            payment: payment(&request),
-            sign_in: header(&request, x402::header::SIGN_IN).map(str::to_owned),
-        },
+pub fn sign_in_proof(request: &HttpRequest) -> Option<String> {
+    header(request, x402::header::SIGN_IN).map(str::to_owned)
+}
+
+pub async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
+    let tender = match request::pay_token(&request, &site)? {
+        Some(claims) => Tender::Token(claims),
+        None => Tender::X402 { payment: payment(&request), sign_in: sign_in_proof(&request) },
     };
     let max_price = header(&request, "x-max-price").map(str::parse).transpose();
     let max_price =
         max_price.map_err(|cause| Error::uncharged(Code::InvalidArguments, format!("`X-Max-Price`: {cause}.")))?;
     // The path is taken as it was sent: a router's decoding would change what it means.
-    let (own_path, query) = (request.uri().path(), request.uri().query());
+    let own_path = request.uri().path();
+    let query = request.uri().query();
     let below = own_path.strip_prefix(PREFIX).unwrap_or_default();
     let (service, path) = below.split_at(below.find('/').unwrap_or(below.len()));
     let passable =
@@ -50,26 +54,33 @@ pub async fn handle(request: HttpRequest, payload: Payload, worker: Data<Worker>
             .collect(),
         body: request::body(&request, payload, REQUEST_MAX_BYTES).await?,
     };
+    let connection = Connection::of(&request);
     let call = Call {
         idempotency_key: request::idempotency_key(&request),
         max_price,
         resource_path: own_path.into(),
         may_stream: true,
+        hung_up: connection.hung_up(),
         traceparent: request::traceparent(header(&request, "traceparent")),
-        ..Call::new(service.into(), target, payer)
+        ..Call::new(service.into(), target, tender)
     };
     let is_v1 = request.headers().contains_key(x402::header::PAYMENT_V1);
-    Ok(render(&worker.hub, worker.call(call).await, is_v1))
+    Ok(render(&site, &connection, site.worker.call(call).await, is_v1))
 }
 
-fn render(hub: &Hub, answer: Answer, is_v1: bool) -> HttpResponse {
+fn render(site: &Site, connection: &Connection, answer: Answer, is_v1: bool) -> HttpResponse {
     match answer {
         Answer::Served(served) => {
-            let Served { reply, entry, remaining, is_repeat } = *served;
+            let Served { reply, entry, remaining, is_repeat, guard } = *served;
+            connection.sending(guard);
             let mut response = head_of(&reply, 200);
-            add_receipt(&mut response, hub, entry.as_ref(), is_v1);
-            remaining.map(|remaining| response.insert_header(("x-remaining-usdc", remaining.to_string())));
-            is_repeat.then(|| response.insert_header(("idempotent-replayed", "true")));
+            add_receipt(&mut response, site, entry.as_ref(), is_v1);
+            if let Some(remaining) = remaining {
+                response.insert_header(("x-remaining-usdc", remaining.to_string()));
+            }
+            if is_repeat {
+                response.insert_header(("idempotent-replayed", "true"));
+            }
             with_body(response, reply)
         }
         Answer::Streaming(streaming) => head(&streaming.head)
@@ -80,12 +91,12 @@ fn render(hub: &Hub, answer: Answer, is_v1: bool) -> HttpResponse {
             .insert_header(("retry-after", pending.retry_after_ms.div_ceil(1000)))
             .json(pending),
         Answer::Unpaid(challenge) => response::challenge(&challenge),
-        Answer::Failed(failed) => failure(hub, *failed, is_v1),
+        Answer::Failed(failed) => failure(site, *failed, is_v1),
     }
 }
 
 /// The provider's own refusal is passed on, except where it could be taken for the hub's.
-fn failure(hub: &Hub, Failed { error, reply, x402_challenge, entry }: Failed, is_v1: bool) -> HttpResponse {
+fn failure(site: &Site, Failed { error, reply, x402_challenge, entry }: Failed, is_v1: bool) -> HttpResponse {
     let is_providers = |reply: &Reply| matches!(reply, Reply::Http(reply) if matches!(reply.status.as_u16(), 304 | 400 | 403..=406 | 408..));
     let is_plain = entry.is_none() && !error.details.contains_key("chargeId");
     let mut body = error.body();
@@ -102,11 +113,16 @@ fn failure(hub: &Hub, Failed { error, reply, x402_challenge, entry }: Failed, is
         body["x402Challenge"] = challenge;
     }
     if let Some((entry, charge)) = entry.as_ref().and_then(|entry| Some((entry, entry.charge()?))) {
-        body["x402Receipt"] = json_value(&hub.issuer.short(entry, charge));
+        body["x402Receipt"] = json_value(&site.identity.issuer.short(entry, charge));
     }
     let mut response = error_head(&error);
-    add_receipt(&mut response, hub, entry.as_ref(), is_v1);
+    add_receipt(&mut response, site, entry.as_ref(), is_v1);
     response.json(body)
+}
+
+/// A result as `/proxy` would give it, without the receipt.
+pub fn result(reply: Reply) -> HttpResponse {
+    with_body(head_of(&reply, 200), reply)
 }
 
 fn head(reply: &HttpReply) -> HttpResponseBuilder {
@@ -128,14 +144,12 @@ fn with_body(mut response: HttpResponseBuilder, reply: Reply) -> HttpResponse {
     }
 }
 
-fn add_receipt(response: &mut HttpResponseBuilder, hub: &Hub, entry: Option<&Entry>, is_v1: bool) {
+fn add_receipt(response: &mut HttpResponseBuilder, site: &Site, entry: Option<&Entry>, is_v1: bool) {
     let Some((entry, charge)) = entry.and_then(|entry| Some((entry, entry.charge()?))) else { return };
-    let mut settlement = hub.issuer.settlement(entry, charge);
+    let mut settlement = site.identity.issuer.settlement(entry, charge);
     response.insert_header(("x-charge-id", &*entry.id)).insert_header(("x-amount-usdc", charge.amount.to_string()));
     response.insert_header((x402::header::SETTLEMENT, to_header(&settlement)));
-    if let Some(network) =
-        hub.rails.asset.as_ref().and_then(|asset| asset.v1_network()).filter(|_| is_v1 && charge.wallet.is_some())
-    {
+    if let Some(network) = site.v1_network().filter(|_| is_v1 && charge.wallet.is_some()) {
         settlement.network = network;
         response.insert_header((x402::header::SETTLEMENT_V1, to_header(&settlement)));
     }

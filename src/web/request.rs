@@ -8,11 +8,11 @@ use actix_web::web::Payload;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::actors::limits::address_key;
-use crate::actors::{Hub, Worker};
+use super::limits::address_key;
 use crate::auth::pay_token::Claims;
 use crate::error::{Code, Error, Result};
-use crate::operations::{Caller, Principal};
+use crate::operations::{Caller, Principal, Purpose};
+use crate::web::site::Site;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -32,9 +32,9 @@ fn bearer(request: &HttpRequest) -> Option<&str> {
 }
 
 /// The peer's address or, behind trusted proxies, the last forwarded one that is not itself a trusted proxy.
-pub fn client_address(request: &HttpRequest, hub: &Hub) -> IpAddr {
+pub fn client_address(request: &HttpRequest, site: &Site) -> IpAddr {
     let is_trusted =
-        |address: &IpAddr| hub.settings.trusted_proxies.iter().any(|range| range.contains(&address.to_canonical()));
+        |address: &IpAddr| site.settings.trusted_proxies.iter().any(|range| range.contains(&address.to_canonical()));
     let mut address = request.peer_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
     let forwarded = request.headers().get_all("x-forwarded-for").filter_map(|value| value.to_str().ok());
     for hop in forwarded.collect::<Vec<_>>().into_iter().flat_map(|hops| hops.split(',')).rev() {
@@ -46,33 +46,35 @@ pub fn client_address(request: &HttpRequest, hub: &Hub) -> IpAddr {
     address_key(address)
 }
 
-pub fn limit_address(request: &HttpRequest, hub: &Hub) -> Result<()> {
-    hub.limits.address.check(&client_address(request, hub))
+pub fn limit_address(request: &HttpRequest, site: &Site) -> Result<()> {
+    site.limits.address.check(&client_address(request, site))
 }
 
 /// The pay token of a call. Requests without a valid one count against their address.
-pub fn pay_token(request: &HttpRequest, hub: &Hub) -> Result<Option<Claims>> {
-    let claims = bearer(request).map(|jwt| hub.verify_jwt(jwt)).transpose();
+pub fn pay_token(request: &HttpRequest, site: &Site) -> Result<Option<Claims>> {
+    let claims = bearer(request).map(|jwt| site.verify_jwt(jwt)).transpose();
     if !matches!(claims, Ok(Some(_))) {
-        limit_address(request, hub)?;
+        limit_address(request, site)?;
     }
     claims
 }
 
 /// Counts a request that is not a call against whoever made it.
-pub fn limit(request: &HttpRequest, caller: &Caller) -> Result<()> {
+pub fn limit(request: &HttpRequest, site: &Site, caller: &Caller) -> Result<()> {
     match &caller.principal {
-        Principal::Anonymous => limit_address(request, caller.hub()),
+        Principal::Anonymous => limit_address(request, site),
         Principal::Operator { .. } => Ok(()),
-        Principal::Member { account, .. } => caller.hub().limits.management.check(account),
-        Principal::Token(claims) => caller.hub().limits.browsing.check(&claims.sub),
+        Principal::Member { account, .. } => site.limits.management.check(account),
+        Principal::Token(claims) => site.limits.browsing.check(&claims.sub),
     }
 }
 
-pub async fn caller(request: &HttpRequest, worker: &Worker) -> Result<Caller> {
-    let caller = Caller::with_bearer(worker, bearer(request)).await;
-    caller.as_ref().map_or_else(|_| limit_address(request, &worker.hub), |caller| limit(request, caller))?;
-    Ok(Caller { idempotency_key: idempotency_key(request), ..caller? })
+pub async fn caller(request: &HttpRequest, site: &Site, purpose: Purpose) -> Result<Caller> {
+    let caller = site.operations.authenticate(bearer(request), purpose).await;
+    caller.as_ref().map_or_else(|_| limit_address(request, site), |caller| limit(request, site, caller))?;
+    let mut caller = caller?;
+    caller.idempotency_key = idempotency_key(request);
+    Ok(caller)
 }
 
 /// The value of the route's one placeholder.

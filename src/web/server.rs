@@ -1,30 +1,29 @@
-//! Starts the hub's threads, and stops them in an order that loses no call.
+//! The HTTP server: its listener, its worker threads and its table of routes.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use actix::Addr;
-use actix_web::dev::{ServerHandle, Service};
+use actix_http::{HttpService, Protocol};
+use actix_server::ServerHandle;
+use actix_service::{ServiceFactoryExt, fn_service, map_config};
+use actix_web::dev::{AppConfig, Service};
 use actix_web::http::ConnectionType;
 use actix_web::web::{self, Data, ServiceConfig};
 use actix_web::{App, HttpServer};
 use futures_util::TryFutureExt;
+use tokio::net::TcpStream;
 
+use super::connection::{Connections, Socket};
+use super::site::{Site, SiteParts};
 use super::{api, console, discovery, health, mcp, oauth, proxy, wallet};
-use crate::actors::background::Background;
-use crate::actors::{Hub, Worker};
-use crate::catalog::manifest::TIMEOUT_MAX_MS;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 
-/// Streams still running this long into a shutdown are cut, and charged for what they delivered.
-const STREAMS_DRAIN: Duration = Duration::from_millis(TIMEOUT_MAX_MS as u64);
-/// After the longest call: time to settle it.
-const SETTLE_DRAIN: Duration = Duration::from_secs(45);
-/// For finished calls' answers to leave.
+/// For finished requests' answers to leave.
 const CONNECTIONS_DRAIN_S: u64 = 5;
+const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Longer than load balancers keep an idle connection, so that they close it first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 
@@ -63,90 +62,101 @@ fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
 }
 
 pub struct Server {
-    /// On the main thread.
-    pub worker: Worker,
     handles: Vec<ServerHandle>,
-    _background: Addr<Background>,
+}
+
+fn routes(config: &mut ServiceConfig) {
+    config
+        .service(web::scope(proxy::PREFIX.trim_end_matches('/')).default_service(web::to(proxy::handle)))
+        .configure(mcp::routes)
+        .configure(health::routes)
+        .configure(discovery::routes)
+        .configure(wallet::routes)
+        .configure(oauth::routes)
+        .configure(api::routes)
+        .configure(console::routes);
 }
 
 impl Server {
-    /// Checks the stores and starts the background work. Nothing is served until [`Self::serve`].
-    pub async fn prepare(hub: Hub) -> Result<Self> {
-        let (background, worker) = Background::start(Arc::new(hub)).await?;
-        Ok(Self { worker, handles: Vec::new(), _background: background })
-    }
-
-    pub fn serve(
-        &mut self,
+    /// `new_site` runs once on each worker thread.
+    ///
+    /// This is actix-web's own `HttpServer`, put together from its parts so that each socket can be watched.
+    pub fn start(
         listener: Listener,
+        shared: Arc<SiteParts>,
+        new_site: impl Fn() -> Site + Clone + Send + 'static,
         more_routes: impl Fn(&mut ServiceConfig) + Clone + Send + 'static,
-    ) -> Result<()> {
-        let (hub, settings) = (self.worker.hub.clone(), &self.worker.hub.settings);
-        let app = move || {
-            let (worker, hub) = (Worker::start(hub.clone()), hub.clone());
-            App::new()
-                .app_data(Data::new(worker))
-                .service(web::scope(proxy::PREFIX.trim_end_matches('/')).default_service(web::to(proxy::handle)))
-                .configure(mcp::routes)
-                .configure(health::routes)
-                .configure(discovery::routes)
-                .configure(wallet::routes)
-                .configure(oauth::routes)
-                .configure(api::routes)
-                .configure(console::routes)
+    ) -> Result<Self> {
+        let address = listener.address;
+        let mut builder = actix_server::Server::build().disable_signals().shutdown_timeout(CONNECTIONS_DRAIN_S);
+        if let Some(workers) = shared.settings.workers {
+            builder = builder.workers(workers.get() as usize);
+        }
+        let stopping = builder.graceful_shutdown_signal();
+        let on_each_worker = move || {
+            let site = new_site();
+            let draining = site.shutdown.draining.child_token();
+            let app = App::new()
+                .app_data(Data::new(site))
+                .configure(routes)
                 .configure(more_routes.clone())
                 .default_service(web::to(console::no_such_route))
                 .wrap_fn(move |request, routes| {
                     // While draining, each answer sends its client to another replica for the next request.
-                    let is_draining = hub.draining.load(Ordering::Relaxed);
+                    let is_draining = draining.is_cancelled();
                     routes.call(request).map_ok(move |mut response| {
-                        is_draining
-                            .then(|| response.response_mut().head_mut().set_connection_type(ConnectionType::Close));
+                        if is_draining {
+                            response.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+                        }
                         response
                     })
+                });
+            let stopping = stopping.clone();
+            let http = HttpService::build()
+                .graceful_shutdown_signal(move || {
+                    let stopping = stopping.clone();
+                    async move { stopping.notified().await }
                 })
+                .keep_alive(KEEP_ALIVE)
+                .client_request_timeout(REQUEST_HEAD_TIMEOUT)
+                .client_disconnect_timeout(DISCONNECT_TIMEOUT)
+                .local_addr(address)
+                .on_connect_ext(|socket: &Socket, data| drop(data.insert(socket.connection.clone())))
+                .finish(map_config(app, move |()| AppConfig::new(address)));
+            let connections = Connections::start();
+            let accept = fn_service(move |stream: TcpStream| {
+                let _ = stream.set_nodelay(true);
+                let peer = stream.peer_addr().ok();
+                std::future::ready(Ok((connections.accept(stream), Protocol::Http1, peer)))
+            });
+            accept.and_then(http)
         };
-        let mut server = HttpServer::new(app)
-            .disable_signals()
-            .shutdown_timeout(CONNECTIONS_DRAIN_S)
-            .keep_alive(KEEP_ALIVE)
-            .tcp_nodelay(true);
-        if let Some(workers) = settings.workers {
-            server = server.workers(workers.get() as usize);
+        let mut servers =
+            vec![builder.listen("stallage", listener.socket, on_each_worker).map_err(Error::internal)?.run()];
+        if let Some(address) = shared.settings.metrics_listen {
+            servers.push(metrics_server(address, shared)?);
         }
-        let mut servers = vec![server.listen(listener.socket).map_err(Error::internal)?.run()];
-        if let Some(address) = settings.metrics_listen {
-            let hub = Data::from(self.worker.hub.clone());
-            let app = move || {
-                App::new()
-                    .app_data(hub.clone())
-                    .route("/metrics", web::get().to(async |hub: Data<Hub>| health::metrics(&hub)))
-            };
-            let server = HttpServer::new(app).disable_signals().workers(1).shutdown_timeout(0);
-            servers.push(server.listen(bind(address, "STALLAGE_METRICS_LISTEN")?).map_err(Error::internal)?.run());
+        let handles = servers.iter().map(actix_server::Server::handle).collect();
+        for server in servers {
+            actix::spawn(server);
         }
-        self.handles = servers.iter().map(actix_web::dev::Server::handle).collect();
-        servers.into_iter().for_each(|server| drop(actix::spawn(server)));
-        Ok(())
+        Ok(Self { handles })
     }
 
-    /// Fails readiness, stops taking calls, finishes those in flight, archives them, and only then closes the stores.
     pub async fn stop(self) {
-        let hub = &self.worker.hub;
-        hub.draining.store(true, Ordering::Relaxed);
-        tracing::info!(calls = hub.calls.len(), "shutting down");
-        tokio::time::sleep(Duration::from_secs(hub.settings.shutdown_delay_seconds.into())).await;
-        hub.calls.close();
-        if tokio::time::timeout(STREAMS_DRAIN, hub.calls.wait()).await.is_err() {
-            hub.cut_streams.cancel();
-            let _ = tokio::time::timeout(SETTLE_DRAIN, hub.calls.wait()).await;
-        }
         for handle in &self.handles {
             handle.stop(true).await;
         }
-        if let Err(cause) = Background::finish(hub).await {
-            tracing::warn!(%cause, "the last entries stay in the ledger store until a hub archives them");
-        }
-        hub.books.database.close().await;
     }
+}
+
+fn metrics_server(address: SocketAddr, shared: Arc<SiteParts>) -> Result<actix_server::Server> {
+    let shared = Data::from(shared);
+    let app = move || {
+        App::new()
+            .app_data(shared.clone())
+            .route("/metrics", web::get().to(async |site: Data<SiteParts>| health::metrics(&site)))
+    };
+    let server = HttpServer::new(app).disable_signals().workers(1).shutdown_timeout(0);
+    Ok(server.listen(bind(address, "STALLAGE_METRICS_LISTEN")?).map_err(Error::internal)?.run())
 }

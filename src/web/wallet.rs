@@ -6,12 +6,12 @@ use serde::Deserialize;
 
 use super::request::{self, header};
 use super::{proxy, response};
-use crate::actors::Worker;
-use crate::actors::call::TopUp;
+use crate::call::TopUp;
 use crate::error::Result;
 use crate::money::Amount;
+use crate::operations::cards;
 use crate::operations::wallets::{self, WalletAnswer};
-use crate::operations::{Caller, Principal, cards};
+use crate::web::site::Site;
 use crate::x402;
 
 const BODY_MAX_BYTES: usize = 512 << 10;
@@ -28,33 +28,31 @@ struct Wanted {
     amount: Amount,
 }
 
-async fn top_up(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
+async fn top_up(request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
     let body = request::body(&request, payload, BODY_MAX_BYTES).await?;
     let Wanted { amount } = match request.query_string() {
         "" if !body.is_empty() => request::typed(&mut serde_json::Deserializer::from_slice(&body))?,
         query => request::query(query)?,
     };
-    answer(
-        &request,
-        &worker,
-        TopUp::Pay { amount, payment: proxy::payment(&request), idempotency_key: request::idempotency_key(&request) },
-    )
-    .await
+    let payment = proxy::payment(&request);
+    let proof = proxy::sign_in_proof(&request);
+    answer(&request, &site, TopUp::Pay { amount, payment, proof, idempotency_key: request::idempotency_key(&request) })
+        .await
 }
 
-async fn sign_in(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    answer(&request, &worker, TopUp::SignIn { proof: header(&request, x402::header::SIGN_IN).map(str::to_owned) }).await
+async fn sign_in(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    answer(&request, &site, TopUp::SignIn { proof: proxy::sign_in_proof(&request) }).await
 }
 
-async fn answer(request: &HttpRequest, worker: &Worker, top_up: TopUp) -> Result<HttpResponse> {
-    request::limit_address(request, &worker.hub)?;
-    Ok(match wallets::top_up(&Caller::new(worker, Principal::Anonymous), top_up).await? {
+async fn answer(request: &HttpRequest, site: &Site, top_up: TopUp) -> Result<HttpResponse> {
+    request::limit_address(request, &site)?;
+    Ok(match wallets::top_up(&site.operations.anonymous(), top_up).await? {
         WalletAnswer::Unpaid(challenge) => response::challenge(&challenge),
         WalletAnswer::Done(token, settlement) => {
             let mut response = response::inert(200);
             if let Some(mut settlement) = settlement {
                 response.insert_header((x402::header::SETTLEMENT, x402::to_header(&settlement)));
-                settlement["network"] = worker.hub.rails.asset.as_ref().and_then(|asset| asset.v1_network()).into();
+                settlement["network"] = site.v1_network().into();
                 response.insert_header((x402::header::SETTLEMENT_V1, x402::to_header(&settlement)));
             }
             response.json(token)
@@ -62,8 +60,9 @@ async fn answer(request: &HttpRequest, worker: &Worker, top_up: TopUp) -> Result
     })
 }
 
-async fn stripe(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
+async fn stripe(request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
     let body = request::body(&request, payload, BODY_MAX_BYTES).await?;
-    cards::receive(&worker.hub, header(&request, "stripe-signature").unwrap_or_default(), &body).await?;
+    cards::receive(&site.operations.anonymous(), header(&request, "stripe-signature").unwrap_or_default(), &body)
+        .await?;
     Ok(response::inert(200).json(serde_json::json!({ "received": true })))
 }

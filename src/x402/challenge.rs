@@ -11,6 +11,17 @@ use crate::money::Amount;
 /// The time that settling may take after the provider has answered.
 pub const SETTLE_MARGIN_S: i64 = 30;
 
+/// The extension in which a payer names a payment, as an idempotency key does.
+pub const PAYMENT_IDENTIFIER: &str = "payment-identifier";
+/// The extension that carries a random value. A v2 client echoes it, and so shows later that a payment is its own.
+pub const PAYER_SECRET: &str = "payer-secret";
+
+/// What wallets pay in, and to whom.
+pub struct Payee {
+    pub asset: Asset,
+    pub pay_to: Address,
+}
+
 /// What a wallet must sign.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
@@ -75,35 +86,47 @@ pub struct Challenge {
     /// Why payment is asked for, in words for a person or a model.
     pub reason: Error,
     pub resource: Resource,
-    pub wallet: Option<Terms>,
-    pub token: Option<Value>,
+    /// The requirement of each way to pay, as x402 v2 and v1 write it.
+    pub accepts: Vec<Value>,
+    pub v1_accepts: Vec<Value>,
     pub extensions: Map<String, Value>,
 }
 
 impl Challenge {
-    /// The wallet's entry comes first: some clients look no further, and a token's holder never sees a challenge.
-    pub fn accepts(&self) -> Vec<Value> {
-        self.wallet.iter().map(Terms::requirement).chain(self.token.clone()).collect()
+    /// One that offers no way to pay yet.
+    pub fn new(reason: Error, resource: Resource) -> Self {
+        Self { reason, resource, accepts: Vec::new(), v1_accepts: Vec::new(), extensions: Map::new() }
     }
 
     pub fn v2(&self) -> Value {
         json!({
             "x402Version": 2,
-            "error": self.reason.message,
+            "error": self.reason.to_string(),
             "resource": { "url": self.resource.url, "description": self.resource.description },
-            "accepts": self.accepts(),
+            "accepts": self.accepts,
             "extensions": self.extensions,
         })
     }
 
     /// The body of a 402. `error` is text in x402, so the error table's fields stand beside it.
     pub fn v1(&self) -> Value {
-        let accepts: Vec<_> = self.wallet.iter().filter_map(|terms| terms.v1_requirement(&self.resource)).collect();
-        json!({ "x402Version": 1, "error": self.reason.message, "accepts": accepts, "code": self.reason.code, "retryable": false })
+        json!({
+            "x402Version": 1,
+            "error": self.reason.to_string(),
+            "accepts": self.v1_accepts,
+            "code": self.reason.code,
+            "retryable": false,
+        })
     }
 }
 
 pub fn payment_identifier_extension() -> Value {
     let id = json!({ "type": "string", "minLength": 16, "maxLength": 128 });
-    json!({ "info": { "required": false }, "schema": { "type": "object", "properties": { "required": { "type": "boolean" }, "id": id }, "required": ["required"] } })
+    let properties = json!({ "required": { "type": "boolean" }, "id": id });
+    json!({ "info": { "required": false }, "schema": { "type": "object", "properties": properties, "required": ["required"] } })
+}
+
+pub fn payer_secret_extension() -> Value {
+    let secret = const_hex::encode(crate::random::value::<[u8; 16]>());
+    json!({ "info": { "secret": secret }, "schema": { "type": "object", "required": ["secret"] } })
 }

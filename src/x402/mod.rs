@@ -1,12 +1,13 @@
 //! The x402 wire: challenges, payments, receipts and sign-in, and the one payer. No I/O.
 
 pub mod challenge;
-pub mod foreign;
 pub mod network;
 pub mod payer;
 pub mod payment;
 pub mod receipt;
+pub mod settlement;
 pub mod sign_in;
+pub mod upstream_challenge;
 pub mod wallet;
 
 use base64::Engine;
@@ -41,10 +42,4 @@ pub fn to_header(value: &impl serde::Serialize) -> String {
 
 pub fn from_header(text: &[u8]) -> Option<Value> {
     serde_json::from_slice(&BASE64.decode(text.trim_ascii()).ok()?).ok().filter(Value::is_object)
-}
-
-/// Whether a facilitator's reason for a failure leaves open that the transfer goes through.
-pub fn is_unsure(reason: &Value) -> bool {
-    const WORDS: [&str; 7] = ["pending", "unexpected", "timeout", "timed_out", "receipt", "node_failure", "unknown"];
-    reason.as_str().is_some_and(|reason| WORDS.iter().any(|word| reason.contains(word)))
 }

@@ -31,7 +31,7 @@ pub fn challenge(uri: &str, network: &str, vault: &Vault, now_ms: i64) -> Value 
             "domain": domain_of(uri),
             "uri": uri,
             "version": "1",
-            "nonce": nonce(&const_hex::encode(rand::random::<[u8; 6]>()), uri, &issued_at, vault),
+            "nonce": nonce(&const_hex::encode(crate::random::value::<[u8; 6]>()), uri, &issued_at, vault),
             "issuedAt": issued_at,
             "expirationTime": clock::rfc3339(now_ms + VALID_FOR_MS),
             "statement": STATEMENT,
@@ -82,14 +82,24 @@ pub fn prove(extension: &Value, wallet: &Wallet) -> Option<String> {
     Some(super::to_header(&proof))
 }
 
-pub struct SignedIn {
+/// An answer to one of this hub's challenges. Its signature has yet to be checked.
+pub struct Proof {
     pub address: Address,
     /// The caller must see to it that this is used once.
     pub nonce: String,
+    pub message: String,
+    pub signature: Vec<u8>,
 }
 
-/// Checks a proof against a challenge that this hub issued for `uri`.
-pub fn verify(header: &str, uri: &str, vault: &Vault, now_ms: i64) -> Result<SignedIn> {
+impl Proof {
+    /// False for a contract wallet, which has no key of its own. Only the chain can check that one's signature.
+    pub fn is_signed_by_its_key(&self) -> bool {
+        signer_of(&self.message, &self.signature) == Some(self.address)
+    }
+}
+
+/// Reads a proof, if it answers a challenge that this hub issued for `uri`.
+pub fn read(header: &str, uri: &str, vault: &Vault, now_ms: i64) -> Result<Proof> {
     let proof = super::from_header(header.as_bytes()).ok_or_else(|| refused("it is not base64 JSON"))?;
     let field = |name: &str| proof[name].as_str().unwrap_or_default();
     let salt = field("nonce").get(..12).unwrap_or_default();
@@ -102,12 +112,16 @@ pub fn verify(header: &str, uri: &str, vault: &Vault, now_ms: i64) -> Result<Sig
     if clock::parse(field("issuedAt")).is_none_or(|issued_ms| issued_ms + VALID_FOR_MS <= now_ms) {
         return Err(refused("it has expired"));
     }
-    let signer = message(&proof).and_then(|message| signer_of(&message, field("signature")));
-    let address = signer.filter(|signer| field("address").parse() == Ok(*signer));
-    Ok(SignedIn {
-        address: address.ok_or_else(|| refused("the signature is not the address's"))?,
+    Ok(Proof {
+        address: field("address").parse().map_err(|_| wrong_signature())?,
         nonce: field("nonce").into(),
+        message: message(&proof).ok_or_else(wrong_signature)?,
+        signature: const_hex::decode(field("signature")).map_err(|_| wrong_signature())?,
     })
+}
+
+pub fn wrong_signature() -> Error {
+    refused("the signature is not the address's")
 }
 
 pub fn refused(cause: &str) -> Error {

@@ -3,9 +3,9 @@
 use alloy_primitives::{Address, B256, Signature, U256, eip191_hash_message};
 use alloy_sol_types::{SolStruct, eip712_domain, sol};
 use k256::ecdsa::SigningKey;
-use serde_json::{Value, json};
 
 use super::network::Asset;
+use super::settlement::{Authorization, SignedTransfer};
 use crate::config::Secret;
 use crate::error::{Error, Result};
 use crate::money::Amount;
@@ -54,7 +54,7 @@ impl Wallet {
     }
 
     /// The `payload` of an `exact` payment.
-    pub fn authorize(&self, asset: &Asset, transfer: &Transfer) -> Value {
+    pub fn authorize(&self, asset: &Asset, transfer: &Transfer) -> SignedTransfer {
         let domain = eip712_domain! {
             name: asset.name.clone(),
             version: asset.version.clone(),
@@ -69,22 +69,20 @@ impl Wallet {
             validBefore: U256::from(transfer.valid_before_s.unsigned_abs()),
             nonce: transfer.nonce,
         };
-        json!({
-            "signature": self.sign_hash(message.eip712_signing_hash(&domain)),
-            "authorization": {
-                "from": self.address.to_string(),
-                "to": transfer.to.to_string(),
-                "value": transfer.amount.atomic(),
-                "validAfter": "0",
-                "validBefore": transfer.valid_before_s.to_string(),
-                "nonce": transfer.nonce.to_string(),
-            },
-        })
+        let authorization = Authorization {
+            from: self.address.to_string(),
+            to: transfer.to.to_string(),
+            value: transfer.amount.atomic(),
+            valid_after: "0".into(),
+            valid_before: transfer.valid_before_s.to_string(),
+            nonce: transfer.nonce.to_string(),
+        };
+        SignedTransfer { signature: self.sign_hash(message.eip712_signing_hash(&domain)), authorization }
     }
 }
 
 /// Who signed a message. Of a signature's two forms, only the canonical one is taken.
-pub fn signer_of(message: &str, signature: &str) -> Option<Address> {
-    let signature = Signature::from_raw(&const_hex::decode(signature).ok()?).ok()?;
+pub fn signer_of(message: &str, signature: &[u8]) -> Option<Address> {
+    let signature = Signature::from_raw(signature).ok()?;
     signature.normalize_s().is_none().then(|| signature.recover_address_from_msg(message).ok())?
 }

@@ -56,7 +56,7 @@ def test_an_expired_token_is_refused(embedded_market):
     assert_refused(embedded_market, token.jwt)
 
 
-def test_r3_a_valid_token_without_a_budget_record_is_refused(launcher, embedded_market):
+def test_a_valid_token_without_a_budget_record_is_refused(launcher, embedded_market):
     hub = embedded_market.hub
     empty_twin = Market.open(launcher.hub(**hub.replica_settings()), embedded_market.provider)
     empty_twin.hub.admin.account("1.00", name=embedded_market.buyer.name)
@@ -85,7 +85,7 @@ def test_a_rotated_api_key_stops_working_on_every_replica(hub, replica):
 
 
 @pytest.mark.parametrize("refusal", ["token_revoked", "account_suspended"])
-def test_b5_a_stop_on_one_replica_holds_on_another_that_has_cached_the_token(market, replica, refusal):
+def test_a_stop_on_one_replica_holds_on_another_that_has_cached_the_token(market, replica, refusal):
     market.token.call(market.service).ok()
     market.token.via(replica).call(market.service).ok()
 

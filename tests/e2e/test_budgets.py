@@ -19,7 +19,7 @@ def test_1000_parallel_calls_at_a_cent_on_one_dollar_give_100_results(market, re
     market.assert_spent("1.00")
 
 
-def test_b1_slow_calls_count_against_the_budget_before_they_end(market, replica):
+def test_slow_calls_count_against_the_budget_before_they_end(market, replica):
     service = market.publish("dear", price="0.10")
 
     with market.provider.stalled():
@@ -51,7 +51,7 @@ def test_a_token_reaches_only_its_listed_services(market):
     assert len(market.provider.requests) == 1
 
 
-def test_r4_large_amounts_stay_exact(market):
+def test_large_amounts_stay_exact(market):
     service = market.publish("tiny", price="0.000001")
     buyer = market.hub.admin.account("123456789.012345")
 
@@ -62,7 +62,7 @@ def test_r4_large_amounts_stay_exact(market):
     assert buyer.funds() == funds("123456789.012344")
 
 
-def test_r4_a_credit_past_the_largest_exact_integer_is_refused(hub):
+def test_a_credit_past_the_largest_exact_integer_is_refused(hub):
     account = hub.admin.account("1.00")
 
     assert hub.admin.credit(account.name, LARGEST_BALANCE).error["retryable"] is False

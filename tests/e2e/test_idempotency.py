@@ -6,7 +6,7 @@ from harness.http import PendingResponse
 from harness.provider import Reply
 
 
-def test_b7_a_key_is_bound_to_its_request_and_its_token(market):
+def test_a_key_is_bound_to_its_request_and_its_token(market):
     def call(token, text):
         return token.call(market.service, {"text": text}, idempotencyKey="order-1")
 
@@ -72,7 +72,7 @@ def test_past_the_quota_of_stored_replies_a_repeat_gets_the_receipt_and_no_secon
 
 
 @pytest.mark.parametrize("hang_up", [PendingResponse.close, PendingResponse.half_close, PendingResponse.reset])
-def test_h1_a_buyer_who_hangs_up_pays_once_and_can_fetch_the_result(market, hang_up):
+def test_a_buyer_who_hangs_up_pays_once_and_can_fetch_the_result(market, hang_up):
     with market.provider.stalled():
         call = market.token.send_call(market.service, {"text": "kept"}, idempotencyKey="k")
         market.provider.wait_for_requests(1)

@@ -57,7 +57,7 @@ def test_a_tokens_rate_holds_across_replicas(market, replica):
     assert wait_for(burst_within_one_minute, "a burst within one minute") == {"ok": 3, "rate_limited": 17}
 
 
-def test_h2_calls_to_a_stalled_provider_do_not_pile_up(launcher, provider):
+def test_calls_to_a_stalled_provider_do_not_pile_up(launcher, provider):
     market = Market.open(launcher.hub(STALLAGE_PROVIDER_CONCURRENCY="8"), provider, timeoutMs=120_000)
     neighbour = Market.open(market.hub, launcher.provider())
     token = market.buyer.token("10")

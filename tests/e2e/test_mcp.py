@@ -148,7 +148,7 @@ def test_a_page_of_another_origin_is_refused(embedded_hub):
     assert agent.send_rpc("tools/list").wait().status == 403
 
 
-def test_m1_no_request_needs_the_process_that_served_the_last(launcher, provider):
+def test_no_request_needs_the_process_that_served_the_last(launcher, provider):
     market = Market.open(launcher.hub("redis"), provider)
     other = launcher.replica_of(market.hub)
 
@@ -160,7 +160,7 @@ def test_m1_no_request_needs_the_process_that_served_the_last(launcher, provider
     market.assert_spent("0.01")
 
 
-def test_m5_a_hanging_provider_leaves_the_others_listed_and_callable(hub, launcher):
+def test_a_hanging_provider_leaves_the_others_listed_and_callable(hub, launcher):
     word = unique_word()
     hanging, *healthy = markets = [Market.open(hub, launcher.provider(), description=word) for _ in range(3)]
     token = hanging.token

@@ -72,7 +72,7 @@ def test_lists_pays_and_reads_the_receipt(embedded_hub, httpbin, service, client
     assert buyer.funds() == funds("0.998")
 
 
-def test_x11_the_challenge_reaches_the_client_that_checks_output_schemas(embedded_hub, service):
+def test_the_challenge_reaches_the_client_that_checks_output_schemas(embedded_hub, service):
     storefront = embedded_hub.anonymous
     storefront.path = f"/mcp/services/{service}"
 

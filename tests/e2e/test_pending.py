@@ -1,5 +1,7 @@
 """A provider that answers 202 and finishes later."""
 
+import pytest
+
 from harness.accounts import funds
 from harness.provider import Reply
 
@@ -54,8 +56,39 @@ def test_a_pending_job_is_polled_by_one_caller_at_a_time(market, replica):
     market.assert_spent("0.01")
 
 
-def test_a_pending_job_that_fails_costs_nothing(market):
-    market.provider.script(PENDING, Reply(410))
+def test_a_pending_job_goes_on_after_polls_that_may_pass(market, replica):
+    def poll(hub=market.hub):
+        return market.token.via(hub).call(service, idempotencyKey="job").ok()
+
+    service = market.publish("impatient", timeoutMs=1000)
+    failures = [*map(Reply, [408, 429, 500, 502, 503, 504]), Reply(json={"half": 1}, cut_off=True)]
+    market.provider.script(PENDING, *failures, PENDING)
+    charge_id = poll()["chargeId"]
+
+    answers = [poll(replica) for _ in failures]
+    with market.provider.stalled():
+        answers.append(poll())
+
+    assert {(answer["status"], answer["chargeId"]) for answer in answers} == {("PAYMENT_PENDING", charge_id)}
+    assert market.buyer.funds() == funds("9.99", held="0.01")
+    done = poll()
+    assert (done["status"], done["chargeId"]) == (200, charge_id)
+    assert len({request.headers["Idempotency-Key"] for request in market.provider.requests}) == 1
+    market.assert_spent("0.01")
+
+
+def test_a_job_with_no_key_of_the_buyers_goes_on_over_http_after_a_failed_poll(market):
+    market.provider.script(PENDING, Reply(503))
+    key = {"Idempotency-Key": market.token.proxy(market.service).ok()["idempotencyKey"]}
+
+    assert [market.token.proxy(market.service, headers=key).status for _ in range(2)] == [202, 200]
+    assert len({request.headers["Idempotency-Key"] for request in market.provider.requests}) == 1
+    market.assert_spent("0.01")
+
+
+@pytest.mark.parametrize("status", [400, 404, 410])
+def test_a_pending_job_that_fails_costs_nothing(market, status):
+    market.provider.script(PENDING, Reply(status))
 
     market.token.call(market.service, idempotencyKey="job").ok()
 

@@ -79,7 +79,7 @@ def test_an_unpaid_call_gets_a_challenge(embedded_market):
     assert embedded_market.provider.requests == []
 
 
-def test_x9_challenges_name_the_configured_url_whatever_the_request_says(launcher, provider):
+def test_challenges_name_the_configured_url_whatever_the_request_says(launcher, provider):
     market = Market.open(launcher.hub(STALLAGE_PUBLIC_URL="https://hub.example"), provider)
     forwarded = {"X-Forwarded-Host": "other.example", "X-Forwarded-Proto": "http", "Forwarded": "host=other.example"}
     agent = Agent(market.hub.url, headers={"Host": "hub.example", **forwarded})

@@ -12,6 +12,9 @@ from harness.http import encode_header
 from harness.market import Market
 from harness.provider import Reply
 
+NOT_GENUINE = (1, "payment_invalid")
+WRONG_INPUT = (2, "invalid_arguments")
+
 
 @pytest.fixture
 def paid(embedded_market):
@@ -53,6 +56,12 @@ def verify(embedded_hub, tmp_path):
     return ["receipt", "verify", "-", "--key", tmp_path / "keys.json", "--json"]
 
 
+def refusal(arguments, text):
+    """The exit code and the error's code. A mistyped command prints its usage, which is no JSON."""
+    finished = Cli().run(*arguments, stdin=text)
+    return finished.returncode, json.loads(finished.stderr)["error"]["code"]
+
+
 def test_receipt_verify_takes_each_form_in_which_a_receipt_arrives(paid, verify):
     forms = [
         json.dumps(paid.raw),
@@ -75,18 +84,22 @@ def test_receipt_verify_refuses_what_was_changed(paid, verify):
         "amount beside the signature": json.dumps(paid.settlement | {"amount": "1"}),
         "amount in the result": with_result(amountUsdc="0.000001"),
         "reply in the result": with_result(response={"echo": {"text": "bye"}}),
-        "short receipt alone": json.dumps(paid.data["x402Receipt"]),
-        "nothing": "",
     }
 
-    assert [what for what, text in changed.items() if Cli().run(*verify, stdin=text).returncode not in [1, 2]] == []
+    assert {what: refusal(verify, text) for what, text in changed.items()} == dict.fromkeys(changed, NOT_GENUINE)
+
+
+def test_receipt_verify_tells_wrong_input_from_a_failed_check(paid, verify):
+    assert refusal(verify, json.dumps(paid.data["x402Receipt"])) == WRONG_INPUT
+    assert refusal([*verify, "--export", "rows.csv"], json.dumps(paid.settlement)) == WRONG_INPUT
+    assert refusal(verify, "") == NOT_GENUINE
 
 
 def test_receipt_verify_refuses_a_pay_token_and_another_hubs_receipt(embedded_market, redis_hub, verify):
     foreign = Market.open(redis_hub, embedded_market.provider)
 
     for text in [embedded_market.token.jwt, json.dumps(foreign.token.call(foreign.service).settlement)]:
-        assert Cli().run(*verify, stdin=text).returncode in [1, 2]
+        assert refusal(verify, text) == NOT_GENUINE
 
 
 def test_the_signature_covers_the_reply_in_canonical_form(embedded_market):

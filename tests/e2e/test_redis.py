@@ -31,22 +31,15 @@ def writes_of(account):
     return lambda request: b"EVALSHA" in request and account.name.encode() in request
 
 
-@pytest.mark.parametrize(
-    ("options", "fix"),
-    [
-        (["--maxmemory-policy", "allkeys-lru"], "maxmemory-policy noeviction"),
-        (["--maxmemory-policy", "volatile-lru"], "maxmemory-policy noeviction"),
-        (["--appendonly", "no"], "appendonly yes"),
-    ],
-    ids=["allkeys-lru", "volatile-lru", "no-persistence"],
-)
-def test_r3_a_redis_that_could_lose_money_is_refused_with_the_fix(launcher, options, fix):
-    hub = launcher.unstarted_hub({"STALLAGE_REDIS_URL": launcher.redis(*options).url, **base_settings()})
+@pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru"])
+def test_a_redis_that_could_lose_money_is_refused_with_the_fix(launcher, policy):
+    redis = launcher.redis("--maxmemory-policy", policy)
+    hub = launcher.unstarted_hub({"STALLAGE_REDIS_URL": redis.url, **base_settings()})
 
-    assert fix in hub.refusal_to_start()
+    assert "maxmemory-policy noeviction" in hub.refusal_to_start()
 
 
-def test_r3_a_redis_that_hides_its_settings_gets_a_warning(launcher, redis, provider):
+def test_a_redis_that_hides_its_settings_gets_a_warning(launcher, redis, provider):
     redis.execute("ACL", "SETUSER", "default", "-info", "-config")
 
     market = Market.open(launcher.hub("redis", STALLAGE_REDIS_URL=redis.url), provider)
@@ -68,7 +61,7 @@ def test_a_replica_with_another_secret_or_database_is_refused(launcher, postgres
     assert differs in message.lower()
 
 
-def test_r2_a_lost_reply_moves_money_once(market, link):
+def test_a_lost_reply_moves_money_once(market, link):
     token, service, provider = market.token, market.service, market.provider
 
     link.lose_replies(writes_of(market.buyer))
@@ -93,7 +86,7 @@ def test_r2_a_lost_reply_moves_money_once(market, link):
     market.hub.admin.assert_books_balance()
 
 
-def test_b3_enforced_shown_and_receipted_spend_agree_after_faults(launcher, market, link, redis):
+def test_enforced_shown_and_receipted_spend_agree_after_faults(launcher, market, link, redis):
     service = market.publish("cheap", price="0.001")
     tokens = [market.token, market.token.via(launcher.replica_of(market.hub))] * 50
     results = []
@@ -121,7 +114,7 @@ def test_b3_enforced_shown_and_receipted_spend_agree_after_faults(launcher, mark
     market.hub.admin.assert_books_balance()
 
 
-def test_b6_without_redis_paid_calls_are_refused_until_it_returns(market, redis):
+def test_without_redis_paid_calls_are_refused_until_it_returns(market, redis):
     def assert_refused():
         reply = market.token.proxy(market.service)
         assert (reply.status, reply.error["retryable"]) == (503, True)
@@ -158,7 +151,7 @@ def test_an_unconfirmed_capture_can_be_looked_up(market, link):
     market.assert_spent("0.01")
 
 
-def test_r3_a_flushed_redis_refills_no_budget(market, redis):
+def test_a_flushed_redis_refills_no_budget(market, redis):
     market.token.call(market.service).ok()
     market.buyer.charges(at_least=1)
 
@@ -169,7 +162,7 @@ def test_r3_a_flushed_redis_refills_no_budget(market, redis):
     market.hub.admin.assert_books_balance()
 
 
-def test_b2_another_replica_frees_abandoned_holds_and_a_late_capture_fails(crashes):
+def test_another_replica_frees_abandoned_holds_and_a_late_capture_fails(crashes):
     crash = crashes["frozen"]
     market = crash.market
     market.assert_spent("0.01")

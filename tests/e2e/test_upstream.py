@@ -72,7 +72,7 @@ def test_wrong_arguments_are_named_and_cost_nothing(embedded_market, arguments, 
     ],
     ids=["header", "query", "bearer", "basic"],
 )
-def test_o13_the_provider_gets_its_own_credential_and_none_of_the_buyers(embedded_market, auth, expected):
+def test_the_provider_gets_its_own_credential_and_none_of_the_buyers(embedded_market, auth, expected):
     market = embedded_market
     service = market.publish("keyed", auth=auth, tools=[{**ECHO_TOOL, "method": "GET"}])
     private = dict.fromkeys(["Cookie", "X-Api-Key", "X-Charge-Id", "Proxy-Authorization"], "from-the-buyer")
@@ -87,7 +87,7 @@ def test_o13_the_provider_gets_its_own_credential_and_none_of_the_buyers(embedde
         assert [text for text in [market.token.jwt, market.buyer.name, "from-the-buyer"] if text in sent] == []
 
 
-def test_o13_no_argument_replaces_the_credential(embedded_market):
+def test_no_argument_replaces_the_credential(embedded_market):
     market = embedded_market
     service = market.publish("keyed", auth={"query": "key", "secret": SECRET}, tools=[{**ECHO_TOOL, "method": "GET"}])
 
@@ -103,7 +103,7 @@ def test_o13_no_argument_replaces_the_credential(embedded_market):
     [Reply(500), Reply(429), Reply(404), Reply(json={"half": "of it"}, cut_off=True)],
     ids=["500", "429", "404", "cut-off"],
 )
-def test_x6_a_failed_call_is_free_on_both_routes(market, reply):
+def test_a_failed_call_is_free_on_both_routes(market, reply):
     market.provider.default = reply
     failures = 'stallage_calls_total{outcome="upstream_error"}'
     failures_before = market.hub.metric(failures)
@@ -125,7 +125,7 @@ def test_x6_a_failed_call_is_free_on_both_routes(market, reply):
     [{"error": {"code": -32000, "message": "broken"}}, {"result": {"content": [], "isError": True}}],
     ids=["json-rpc-error", "is-error"],
 )
-def test_x6_an_mcp_providers_error_inside_http_200_is_free(market, answer):
+def test_an_mcp_providers_error_inside_http_200_is_free(market, answer):
     def serve(request):
         discovered = {"result": {"supportedVersions": ["2026-07-28"]}}
         said = answer if request.json["method"] == "tools/call" else discovered
@@ -139,7 +139,7 @@ def test_x6_an_mcp_providers_error_inside_http_200_is_free(market, answer):
     market.assert_spent("0")
 
 
-def test_h3_a_redirect_is_not_followed(embedded_market, launcher):
+def test_a_redirect_is_not_followed(embedded_market, launcher):
     market, elsewhere = embedded_market, launcher.provider()
     service = market.publish("keyed", auth={"header": "X-Api-Key", "secret": SECRET})
     market.provider.script(*(Reply(status, headers={"Location": elsewhere.url}) for status in [302, 307]))
@@ -149,7 +149,7 @@ def test_h3_a_redirect_is_not_followed(embedded_market, launcher):
     market.assert_spent("0")
 
 
-def test_h5_proxy_variables_are_ignored(launcher, provider):
+def test_proxy_variables_are_ignored(launcher, provider):
     proxy = launcher.provider()
     variables = dict.fromkeys(["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "ALL_PROXY"], proxy.url)
     market = Market.open(launcher.hub(**variables), provider)
@@ -159,7 +159,7 @@ def test_h5_proxy_variables_are_ignored(launcher, provider):
     assert (len(provider.requests), proxy.connection_count) == (1, 0)
 
 
-def test_h6_an_address_is_checked_again_at_connect(launcher, provider):
+def test_an_address_is_checked_again_at_connect(launcher, provider):
     market = Market.open(launcher.hub(), provider)
     by_name = market.publish("named", url=f"http://localhost:{provider.port}")
     market.hub.env["STALLAGE_UPSTREAM_ALLOW"] = "127.0.0.2/32"

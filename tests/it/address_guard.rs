@@ -10,7 +10,7 @@ use stallage::upstream::{Client, Failure, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 #[tokio::test]
-async fn h6_a_name_is_checked_each_time_that_it_resolves() {
+async fn a_name_is_checked_each_time_that_it_resolves() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url: url::Url = format!("http://provider.test:{}/", listener.local_addr().unwrap().port()).parse().unwrap();
     tokio::spawn(async move {

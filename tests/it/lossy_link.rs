@@ -30,11 +30,13 @@ enum Fault {
 
 impl LossyLink {
     pub async fn start(redis: PathBuf) -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let state = Arc::default();
         let link = Self { url: format!("redis://{}", listener.local_addr().unwrap()), state: Arc::clone(&state) };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let (redis, state) = (redis.clone(), Arc::clone(&state));
+                let redis = redis.clone();
+                let state = Arc::clone(&state);
                 tokio::spawn(async move { relay(client, &redis, &state).await });
             }
         });

@@ -9,16 +9,17 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use stallage::clock::{self, HOUR_MS};
 use stallage::error::{Code, Error};
-use stallage::ids::{Account, Id};
+use stallage::ids::{Account, EntryId, EntryKind, PayoutId};
 use stallage::ledger::Space;
-use stallage::ledger::command::{Command, Done, RefundTerms};
+use stallage::ledger::command::{Command, Recorded};
 use stallage::ledger::order::Held;
 use stallage::ledger::payout::{Payout, PayoutRail, PayoutSource, PayoutState};
+use stallage::ledger::refund::RefundTerms;
 use stallage::ledger::replay::{OpenReservations, Replay};
 use stallage::ledger::token::{Token, TokenState};
 use stallage::ledger::{Batch, Entry, Outcome, encode, keys};
 
-use crate::ledger::{charge, commit, deposit, hold, micros};
+use crate::ledger::{Price, charge, commit, deposit, hold, micros};
 use crate::rig::Rig;
 
 on_both_stores!(the_books_balance_under_lost_and_repeated_batches);
@@ -90,14 +91,17 @@ impl World {
     }
 
     async fn commit(&mut self, command: Command) -> bool {
-        let done = commit(&self.rig, &command).await == Ok(Done::Now);
-        self.applied.extend(done.then_some(command.batch));
+        let done = commit(&self.rig, &command).await == Ok(Recorded::Now);
+        self.applied.extend(done.then(|| command.batch()));
         done
     }
 
     async fn deposit(&mut self) -> Option<()> {
-        let (account, amount) = (self.account(), self.dice.random_range(1..400));
-        assert!(self.commit(deposit(Id::new("dep", self.now_ms), &account, amount, self.now_ms)).await);
+        let account = self.account();
+        let amount = self.dice.random_range(1..400);
+        assert!(
+            self.commit(deposit(EntryId::new(EntryKind::Deposit, self.now_ms), &account, amount, self.now_ms)).await
+        );
         self.of(&account).balance += amount;
         Some(())
     }
@@ -134,8 +138,10 @@ impl World {
     }
 
     async fn hold(&mut self) -> Option<()> {
-        let (place, amount) = (self.place_among(self.tokens.len())?, self.dice.random_range(1..90));
-        let (line, buyer) = (self.line_of(place), self.tokens[place].0.account.clone());
+        let place = self.place_among(self.tokens.len())?;
+        let amount = self.dice.random_range(1..90);
+        let line = self.line_of(place);
+        let buyer = self.tokens[place].0.account.clone();
         let passes_a_cap = |place: &usize| {
             let token = &self.tokens[*place].0;
             let caps = [
@@ -165,15 +171,22 @@ impl World {
     /// Captures, releases or expires a hold. The endings that lost the race arrive later.
     async fn close(&mut self) -> Option<()> {
         let place = self.place_among(self.open.len())?;
-        let ((held, spend), provider) = (self.open.swap_remove(place), self.account());
-        let (ceiling, hold) = (self.spends[spend].amount, &held.hold);
+        let (held, spend) = self.open.swap_remove(place);
+        let provider = self.account();
+        let ceiling = self.spends[spend].amount;
+        let hold = &held.hold;
         let price = self.dice.random_range(1..=ceiling);
-        let entry =
-            charge(&held, &self.ancestry(&self.spends[spend].tokens), &provider, [price, price / 7], self.now_ms);
+        let entry = charge(
+            &held,
+            &self.ancestry(&self.spends[spend].tokens),
+            &provider,
+            Price { amount: price, fee: price / 7 },
+            self.now_ms,
+        );
         let endings = [
             hold.capture(&entry),
-            hold.release(hold.is_open(), &Error::invalid("failed"), self.now_ms),
-            hold.expire(encode(hold), self.now_ms),
+            hold.release(&Error::invalid("failed"), self.now_ms),
+            hold.expire(self.now_ms).unwrap(),
         ];
         let winner = [0, 0, 0, 1, 2][self.dice.random_range(0..5)];
         assert!(matches!(self.rig.apply(endings[winner].clone()).await, Outcome::Applied(_)));
@@ -190,22 +203,28 @@ impl World {
     }
 
     async fn refund(&mut self) -> Option<()> {
-        let (place, amount) = (self.place_among(self.charges.len())?, self.dice.random_range(1..40));
+        let place = self.place_among(self.charges.len())?;
+        let amount = self.dice.random_range(1..40);
         let (entry, earlier) = self.charges[place].clone();
-        let (charge, terms) = (
-            entry.charge()?,
-            RefundTerms {
-                amount: Some(micros(amount)),
-                by_operator: false,
-                earlier: micros(earlier),
-                reason: String::new(),
-            },
-        );
-        let command = Command::refund(Id::new("ref", self.now_ms), &entry.id, charge, terms, self.now_ms);
+        let charge = entry.charge()?;
+        let by_operator = self.dice.random_bool(0.5);
+        let terms = RefundTerms {
+            id: EntryId::new(EntryKind::Refund, self.now_ms),
+            amount: Some(micros(amount)),
+            by_operator,
+            earlier: micros(earlier),
+            reason: String::new(),
+        };
+        let command = Command::refund(&entry.id, charge, terms, self.now_ms);
         assert_eq!(command.is_ok(), earlier + amount <= charge.amount.micros());
-        assert!(self.commit(command.ok()?).await);
         let fee_of = |refunded: i64| charge.fee.micros() * refunded / charge.amount.micros();
         let fee = fee_of(earlier + amount) - fee_of(earlier);
+        let is_allowed = by_operator || self.of(&charge.service.account()).earned >= amount - fee;
+        assert_eq!(self.commit(command.ok()?).await, is_allowed);
+        if !is_allowed {
+            self.note("refund not covered");
+            return None;
+        }
         self.charges[place].1 += amount;
         self.of(&charge.buyer).balance += amount;
         self.of(&charge.service.account()).earned -= amount - fee;
@@ -222,10 +241,12 @@ impl World {
 
     async fn request_payout(&mut self) -> Option<()> {
         let account = self.account();
-        let (books, source) =
-            (*self.of(&account), *[PayoutSource::Earned, PayoutSource::Balance].choose(&mut self.dice)?);
+        let books = *self.of(&account);
+        let source = *[PayoutSource::Earned, PayoutSource::Balance].choose(&mut self.dice)?;
         let amount = if self.dice.random_bool(0.5) { books.earned.max(1) } else { self.dice.random_range(1..300) };
-        let (id, state, rail) = (Id::new("pay", self.now_ms), PayoutState::Requested, PayoutRail::Manual);
+        let id = PayoutId::new(self.now_ms);
+        let state = PayoutState::Requested;
+        let rail = PayoutRail::Manual;
         let payout = Payout {
             id,
             account,
@@ -237,10 +258,11 @@ impl World {
             reference: None,
             requested_at_ms: self.now_ms,
             valid_before_ms: 0,
+            is_restored: false,
         };
         let (from_earnings, from_balance) = if source == PayoutSource::Earned { (amount, 0) } else { (0, amount) };
         let is_covered = books.earned >= from_earnings && books.balance - books.held >= from_balance;
-        assert_eq!(self.commit(payout.clone().request(micros(0))).await, is_covered);
+        assert_eq!(self.commit(Command::request_payout(payout.clone(), micros(0))).await, is_covered);
         self.note(if books.earned < 0 { "in debt" } else { "payout asked" });
         is_covered.then(|| self.take(&payout, 1))?;
         self.payouts.push(payout);
@@ -250,13 +272,12 @@ impl World {
     async fn end_payout(&mut self) -> Option<()> {
         let place = self.place_among(self.payouts.len())?;
         let payout = self.payouts.swap_remove(place);
-        let may_be_paid = self.of(&payout.account).earned >= 0;
         let [pay, reject] = [PayoutState::Paid, PayoutState::Rejected]
-            .map(|state| payout.advance(Payout { state, ..payout.clone() }, self.now_ms).unwrap());
-        let both = [pay.batch.clone(), reject.batch.clone()];
+            .map(|state| Command::advance_payout(&payout, Payout { state, ..payout.clone() }, self.now_ms).unwrap());
+        let both = [pay.batch(), reject.batch()];
         let tries_to_pay = self.dice.random_bool(0.7);
         let is_paid = tries_to_pay && self.commit(pay).await;
-        assert_eq!(is_paid, tries_to_pay && may_be_paid);
+        assert_eq!(is_paid, tries_to_pay, "a payment that was made is recorded, whatever debt has come since");
         assert_eq!(self.commit(reject).await, !is_paid);
         self.take(&payout, if is_paid { 0 } else { -1 });
         self.applied.extend(both);
@@ -271,9 +292,9 @@ impl World {
 
     async fn check(&self) {
         for (account, books) in &self.books {
-            let ([balance, held], earned) =
-                (self.rig.funds(account).await, self.rig.count(keys::earned(account)).await);
-            assert_eq!(Books { balance, held, earned }, *books);
+            let funds = self.rig.funds(account).await;
+            let earned = self.rig.count(keys::earned(account)).await;
+            assert_eq!(Books { balance: funds.total().micros(), held: funds.held.micros(), earned }, *books);
         }
         assert_eq!(self.rig.count(keys::fees()).await, self.fees);
         for (place, (token, _)) in self.tokens.iter().enumerate() {
@@ -285,13 +306,12 @@ impl World {
         let open = OpenReservations::of(&self.open.iter().map(|(held, _)| held.hold.clone()).collect::<Vec<_>>());
         let all_keys = [
             self.rig.store.state_keys().await.unwrap(),
-            replay.cells.keys().filter(|key| key.0 == Space::State).cloned().collect(),
+            replay.cells.keys().filter(|key| key.space == Space::State).cloned().collect(),
         ]
         .concat();
         let snapshot = self.rig.store.snapshot(&all_keys).await.unwrap();
         assert_eq!(snapshot.holds.len(), self.open.len());
-        let journaled =
-            all_keys.iter().zip(&snapshot.values).filter(|(key, _)| !key.1.starts_with(keys::THROTTLE_PREFIX));
+        let journaled = all_keys.iter().zip(&snapshot.values).filter(|(key, _)| key.is_journaled());
         for (key, stored) in journaled {
             assert!(replay.agrees(key, stored.as_ref(), &open), "{key:?} is {stored:?}");
         }
@@ -301,21 +321,19 @@ impl World {
 async fn the_books_balance_under_lost_and_repeated_batches(rig: Rig) {
     let seed = std::env::var("MODEL_SEED").map_or(402, |seed| seed.parse().unwrap());
     rig.link.iter().for_each(|link| link.misbehave(seed));
-    let (books, fees, tokens, spends, open, charges, payouts, applied, seen) = Default::default();
-    let now_ms = clock::parse("2027-01-20").unwrap();
     let mut world = World {
         rig,
         dice: StdRng::seed_from_u64(seed),
-        now_ms,
-        books,
-        fees,
-        tokens,
-        spends,
-        open,
-        charges,
-        payouts,
-        applied,
-        seen,
+        now_ms: clock::parse("2027-01-20").unwrap(),
+        books: HashMap::new(),
+        fees: 0,
+        tokens: Vec::new(),
+        spends: Vec::new(),
+        open: Vec::new(),
+        charges: Vec::new(),
+        payouts: Vec::new(),
+        applied: Vec::new(),
+        seen: HashMap::new(),
     };
     for step in 1..=STEPS {
         world.now_ms += world.dice.random_range(0..2 * HOUR_MS);
@@ -334,9 +352,16 @@ async fn the_books_balance_under_lost_and_repeated_batches(rig: Rig) {
             world.check().await;
         }
     }
-    for case in
-        ["held", "budget_exceeded", "insufficient_balance", "token_revoked", "refunded", "payout asked", "in debt"]
-    {
+    for case in [
+        "held",
+        "budget_exceeded",
+        "insufficient_balance",
+        "token_revoked",
+        "refunded",
+        "refund not covered",
+        "payout asked",
+        "in debt",
+    ] {
         assert!(world.seen.contains_key(case), "the run never met `{case}`: {:?}", world.seen);
     }
     assert!(world.rig.link.is_none_or(|link| link.faults() > 100));

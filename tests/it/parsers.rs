@@ -1,7 +1,5 @@
 //! Seeded fuzzing of the parsers that take other people's input. `FUZZ_CASES` and `FUZZ_SEED` make a longer run.
 
-use std::path::PathBuf;
-
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -18,9 +16,9 @@ use stallage::json::json_bytes;
 use stallage::x402::challenge::Terms;
 use stallage::x402::network::Asset;
 use stallage::x402::payer::{Payer, ToolAnswer};
-use stallage::x402::payment::{Payment, facilitator_request};
+use stallage::x402::payment::{ExactPayment, facilitator_request};
 use stallage::x402::wallet::{Transfer, Wallet};
-use stallage::x402::{foreign, from_header, header, sign_in, to_header};
+use stallage::x402::{from_header, header, sign_in, to_header, upstream_challenge};
 
 use crate::ledger::micros;
 
@@ -80,7 +78,8 @@ fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
 
 /// Replaces a few nodes with odd values, or with other parts of the same document.
 fn mutated(original: &Value, dice: &mut StdRng) -> Value {
-    let (mut value, mut all) = (original.clone(), Vec::new());
+    let mut value = original.clone();
+    let mut all = Vec::new();
     pointers(original, String::new(), &mut all);
     for _ in 0..dice.random_range(1..=1 + all.len() / 30) {
         let replacement = if dice.random_bool(0.2) {
@@ -96,7 +95,8 @@ fn mutated(original: &Value, dice: &mut StdRng) -> Value {
 }
 
 fn listing(manifest: Manifest) -> Option<Listing> {
-    let (service, vault) = ("seller_api".into(), Vault::new(b"key"));
+    let service = "seller_api".into();
+    let vault = Vault::new(b"key");
     let version = Version::sealed(Manifest { auth: None, ..manifest }, None, &service, &vault).ok()?;
     Listing::new(Revision { service, version, ..Revision::default() }, &vault).ok()
 }
@@ -154,17 +154,13 @@ fn a_damaged_manifest_is_refused_or_can_be_called() {
 
 #[test]
 fn whatever_a_damaged_description_imports_as_registers() {
-    let folder = std::env::var_os("STALLAGE_SHARED").map_or_else(|| "../shared".into(), PathBuf::from).join("openapi");
-    let names = [
-        "readme-petstore-2.0.json",
-        "swagger-petstore-3.0.yaml",
-        "readme-circular-3.0.yaml",
-        "readme-parameter-styles-3.1.yaml",
+    let descriptions = [
+        include_str!("descriptions/swagger-2.0.json"),
+        include_str!("descriptions/shop-3.0.yaml"),
+        include_str!("descriptions/circular-3.0.yaml"),
+        include_str!("descriptions/styles-3.1.yaml"),
     ];
-    let read = |name| {
-        std::fs::read_to_string(folder.join(name)).expect("STALLAGE_SHARED names the folder that holds openapi/")
-    };
-    let originals = names.map(|name| document::parse::<Tree>(&read(name)).unwrap().0);
+    let originals = descriptions.map(|text| document::parse::<Tree>(text).unwrap().0);
     let options = Options { name: "api".into(), url: Some("https://api.example".into()), ..Options::default() };
     for mut dice in cases(120) {
         let damaged = mutated(originals.choose(&mut dice).unwrap(), &mut dice);
@@ -190,11 +186,12 @@ fn wallet() -> Wallet {
 #[test]
 fn a_damaged_payment_passes_only_if_it_still_pays_us() {
     let transfer = Transfer { to: terms().pay_to, amount: terms().amount, nonce: [1; 32].into(), valid_before_s: 1000 };
-    let original = facilitator_request(&wallet().authorize(&terms().asset, &transfer), &terms(), &Default::default())["paymentPayload"].take();
-    Payment::parse(&original).unwrap().check(&terms(), 0).unwrap();
+    let request = facilitator_request(wallet().authorize(&terms().asset, &transfer), &terms(), &Default::default());
+    let original = json!(request)["paymentPayload"].take();
+    ExactPayment::parse(&original).unwrap().check(&terms(), 0).unwrap();
     for mut dice in cases(3000) {
         let damaged = mutated(&original, &mut dice);
-        if Payment::parse(&damaged).and_then(|payment| payment.check(&terms(), 0)).is_ok() {
+        if ExactPayment::parse(&damaged).and_then(|payment| payment.check(&terms(), 0)).is_ok() {
             let [kept, sent] = [&original, &damaged]
                 .map(|payment| ["to", "value"].map(|field| payment["payload"]["authorization"][field].clone()));
             assert_eq!(kept, sent);
@@ -204,15 +201,17 @@ fn a_damaged_payment_passes_only_if_it_still_pays_us() {
 
 #[test]
 fn a_damaged_sign_in_names_no_one_else() {
-    let (uri, vault) = ("https://hub.example/mcp", Vault::new(b"key"));
+    let uri = "https://hub.example/mcp";
+    let vault = Vault::new(b"key");
     let original =
         from_header(sign_in::prove(&sign_in::challenge(uri, "eip155:8453", &vault, 0), &wallet()).unwrap().as_bytes())
             .unwrap();
     for mut dice in cases(500) {
-        let signed_in = sign_in::verify(&to_header(&mutated(&original, &mut dice)), uri, &vault, 0);
+        let signed_in = sign_in::read(&to_header(&mutated(&original, &mut dice)), uri, &vault, 0);
         assert!(
             signed_in
                 .ok()
+                .filter(sign_in::Proof::is_signed_by_its_key)
                 .is_none_or(|signed_in| signed_in.address == wallet().address && original["nonce"] == signed_in.nonce)
         );
     }
@@ -227,7 +226,7 @@ async fn a_damaged_challenge_is_never_paid_above_the_maximum() {
         let headers =
             http::HeaderMap::from_iter([(header::CHALLENGE.parse().unwrap(), to_header(&damaged).parse().unwrap())]);
         assert!(
-            foreign::in_http(&headers, &json_bytes(&json!({ "x402": damaged })))
+            upstream_challenge::in_http(&headers, &json_bytes(&json!({ "x402": damaged })))
                 .is_none_or(|read| read["source"].is_string())
         );
         let answer: ToolAnswer = Err(json!({ "code": 402, "data": damaged }));

@@ -11,7 +11,7 @@ use stallage::config::Secret;
 use stallage::x402::challenge::Terms;
 use stallage::x402::network::Asset;
 use stallage::x402::payer::{Budget, HttpAnswer, Outcome, PayError, Payer, Policy, Refusal, SignInPin, ToolAnswer};
-use stallage::x402::payment::Payment;
+use stallage::x402::payment::ExactPayment;
 use stallage::x402::wallet::Wallet;
 use stallage::x402::{from_header, header, meta, sign_in, to_header};
 
@@ -107,7 +107,7 @@ async fn rule_1_a_challenge_is_recognised_in_a_result_and_in_both_errors() {
         let (outcome, sent) = run(&payer(), &[asking, result()]).await;
         let outcome = outcome.unwrap();
         assert!(outcome.paid && outcome.receipt.unwrap()["transaction"] == "0x1");
-        Payment::parse(&sent[1][meta::PAYMENT]).unwrap().check(&terms(100), now_ms()).unwrap();
+        ExactPayment::parse(&sent[1][meta::PAYMENT]).unwrap().check(&terms(100), now_ms()).unwrap();
     }
 }
 
@@ -136,13 +136,16 @@ async fn rule_2_signing_in_may_be_enough() {
     let outcome = outcome.unwrap();
     assert!(outcome.served_by_sign_in && !outcome.paid && sent[1][meta::PAYMENT].is_null());
     let signed_in =
-        sign_in::verify(sent[1][meta::SIGN_IN].as_str().unwrap(), URI, &Vault::new(b"seller"), now_ms()).unwrap();
+        sign_in::read(sent[1][meta::SIGN_IN].as_str().unwrap(), URI, &Vault::new(b"seller"), now_ms()).unwrap();
+    assert!(signed_in.is_signed_by_its_key());
     assert_eq!(signed_in.address, payer.wallet.address);
 }
 
 #[tokio::test]
 async fn rule_3_each_fresh_challenge_needs_consent_and_gets_its_own_proof() {
-    let (first, second, signing_in) = (with_sign_in(URI), with_sign_in(URI), pinned(Some("seller.example"), Some(URI)));
+    let first = with_sign_in(URI);
+    let second = with_sign_in(URI);
+    let signing_in = pinned(Some("seller.example"), Some(URI));
     let (agreeing, asked) = consenting(signing_in.clone(), &[true, true]);
     let (outcome, sent) = run(&agreeing, &[asks(&first), asks(&second), result()]).await;
     assert!(outcome.unwrap().paid);
@@ -187,7 +190,8 @@ async fn rule_4_offers_are_filtered_by_amount_and_policy() {
 #[tokio::test]
 async fn rule_4_the_budget_is_shared_and_released_only_when_nothing_was_paid() {
     let budget = Arc::new(Budget::new(micros(350)));
-    let (payer, asking) = (Payer { budget: Some(budget.clone()), ..payer() }, asks(&challenge(100)));
+    let payer = Payer { budget: Some(budget.clone()), ..payer() };
+    let asking = asks(&challenge(100));
     let mut settled_yet_asking = asking.clone().unwrap();
     settled_yet_asking["_meta"] = result().unwrap()["_meta"].clone();
     for (retry, left) in
@@ -221,8 +225,9 @@ async fn over_http_it_answers_each_version_in_its_own_header() {
         [(v2, "{}".into(), header::PAYMENT), (http::HeaderMap::new(), v1.to_string(), header::PAYMENT_V1)]
     {
         let call = |sent: http::HeaderMap| {
-            let payment =
-                sent.get(expected).map(|payment| Payment::parse(&from_header(payment.as_bytes()).unwrap()).unwrap());
+            let payment = sent
+                .get(expected)
+                .map(|payment| ExactPayment::parse(&from_header(payment.as_bytes()).unwrap()).unwrap());
             let status =
                 if payment.is_some_and(|payment| payment.check(&terms(100), now_ms()).is_ok()) { 200 } else { 402 };
             std::future::ready(Ok::<_, ()>(HttpAnswer {

@@ -9,7 +9,7 @@ use stallage::config::{Settings, Sources};
 use stallage::ledger::counter::Counter;
 use stallage::ledger::funds::Funds;
 use stallage::ledger::{Batch, Entry, Key, Outcome, decode};
-use stallage::store::{Embedded, FORMAT, Head, Redis, RedisAddress, Store, Writer};
+use stallage::store::{Embedded, FORMAT, Head, RedisAddress, Store, Writer};
 use tempfile::TempDir;
 
 use crate::lossy_link::LossyLink;
@@ -19,15 +19,18 @@ pub struct Rig {
     writer: Writer,
     /// Between the store and Redis; faultless until it is told otherwise.
     pub link: Option<LossyLink>,
-    _redis: Option<Stopped>,
+    _redis: Option<Running>,
     folder: TempDir,
 }
 
-struct Stopped(Child);
+/// Ends the process when it is dropped.
+struct Running {
+    process: Child,
+}
 
-impl Drop for Stopped {
+impl Drop for Running {
     fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
 }
 
@@ -57,14 +60,15 @@ impl Rig {
         let socket = folder.path().join("redis.sock");
         let mut server = Command::new("redis-server");
         server.args(["--port", "0", "--appendonly", "yes", "--unixsocket"]).arg(&socket).current_dir(folder.path());
-        let server = Stopped(server.stdout(Stdio::null()).spawn().expect("redis-server is installed by scripts/test"));
+        let process = server.stdout(Stdio::null()).spawn().expect("redis-server is installed by scripts/test");
+        let server = Running { process };
         wait_for(|| std::os::unix::net::UnixStream::connect(&socket).ok()).await;
         let link = LossyLink::start(socket).await;
         let address = RedisAddress::new(&link.url, &Settings::load(&Sources::default()).unwrap()).unwrap();
-        Self::start(Store::Redis(Redis::new(address).into()), Some(link), Some(server), folder).await
+        Self::start(Store::redis(address), Some(link), Some(server), folder).await
     }
 
-    async fn start(store: Store, link: Option<LossyLink>, redis: Option<Stopped>, folder: TempDir) -> Self {
+    async fn start(store: Store, link: Option<LossyLink>, redis: Option<Running>, folder: TempDir) -> Self {
         let rig = Self { writer: store.writer(), store, link, _redis: redis, folder };
         rig.install(1, 0, Vec::new()).await;
         rig
@@ -74,7 +78,13 @@ impl Rig {
         self.store.fence(epoch).await.unwrap();
         let head = Head { format: FORMAT, owner: "test".into(), epoch, seq, archived: seq, ..Head::default() };
         self.store.install(&head, cells).await.unwrap();
-        self.store.trust(&self.store.head().await.unwrap(), seq);
+        self.trust(seq).await;
+    }
+
+    pub async fn trust(&self, archived_seq: i64) {
+        if let Some(shared) = self.store.shared() {
+            shared.trust.grant(&self.store.head().await.unwrap(), archived_seq);
+        }
     }
 
     /// Closes the embedded store with no orderly checkpoint, and opens its file again.
@@ -98,13 +108,11 @@ impl Rig {
     }
 
     pub async fn count(&self, key: Key) -> i64 {
-        Counter::read(self.get(key).await.as_ref()).0[0].count()
+        Counter::read(self.get(key).await.as_ref()).first().count
     }
 
-    /// The whole balance, and the part of it that is held.
-    pub async fn funds(&self, account: &stallage::ids::Account) -> [i64; 2] {
-        let funds = Funds::read(self.get(stallage::ledger::keys::funds(account)).await.as_ref());
-        [funds.total().micros(), funds.held.micros()]
+    pub async fn funds(&self, account: &stallage::ids::Account) -> Funds {
+        Funds::read(self.get(stallage::ledger::keys::funds(account)).await.as_ref())
     }
 
     pub async fn lines(&self) -> Vec<String> {

@@ -19,18 +19,15 @@ on_both_stores!(
     an_expired_value_is_absent,
     the_journal_is_gapless_and_trimmed_only_up_to_the_cursor,
     a_fenced_store_takes_nothing_until_it_is_replaced,
+    a_fenced_store_reopens_with_all_that_it_held,
 );
 
 fn key(name: &str) -> Key {
-    Key(Space::State, name.into())
+    Key::new(Space::State, name)
 }
 
 fn put(key: Key, value: &'static str) -> Op {
     Op::Put(key, value.into(), 0)
-}
-
-fn is_applied(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Applied(_))
 }
 
 async fn a_refused_batch_writes_nothing(rig: Rig) {
@@ -39,21 +36,22 @@ async fn a_refused_batch_writes_nothing(rig: Rig) {
         [put(key("new"), "x"), Op::Delete(key("kept")), Op::Add(Step::by(5).on(key("n"))), Op::Append("entry".into())];
     let refused = rig.apply(Batch::of(writes.into_iter().chain([Op::Absent(key("new"))]))).await;
     assert_eq!(refused, Outcome::Refused { op: 4, found: Some("x".into()) });
-    assert_eq!(rig.store.read(&["new", "kept", "n"].map(key)).await.unwrap(), [None, Some("old".into()), None]);
-    assert_eq!(rig.store.seq().await.unwrap(), 0);
+    let after = rig.store.read(&["new", "kept", "n"].map(key)).await.unwrap();
+    assert_eq!(after.values, [None, Some("old".into()), None]);
+    assert_eq!(after.seq, 0);
 }
 
 async fn parallel_adds_stop_at_the_bound(rig: Rig) {
     let outcomes =
         join_all((0..5000).map(|_| rig.apply(Batch::of([Op::Add(Step::by(3).at_most(300).on(key("n")))])))).await;
-    assert_eq!(outcomes.iter().filter(|outcome| is_applied(outcome)).count(), 100);
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_applied()).count(), 100);
     assert_eq!(rig.count(key("n")).await, 300);
 }
 
 async fn counters_are_exact_up_to_their_largest_value(rig: Rig) {
     let add = |delta| rig.apply(Batch::of([Op::Add(Step::by(delta).on(key("n")))]));
     assert_eq!(add(COUNT_MAX).await, Outcome::Applied(vec![Counter::of(COUNT_MAX)]));
-    assert!(!is_applied(&add(1).await));
+    assert!(!add(1).await.is_applied());
     assert_eq!(add(-1).await, Outcome::Applied(vec![Counter::of(COUNT_MAX - 1)]));
     assert_eq!(rig.count(key("n")).await, 9_007_199_254_740_990);
 }
@@ -61,23 +59,25 @@ async fn counters_are_exact_up_to_their_largest_value(rig: Rig) {
 async fn a_window_restarts_a_counter_and_closes_the_one_before(rig: Rig) {
     let add = |step: Step| rig.apply(Batch::of([Op::Add(Add::new(key("day"), [Step::by(1), step, Step::by(0)]))]));
     let spend = |amount, window| Step::by(amount).in_window(window);
-    let counted = |adds, tally| Outcome::Applied(vec![Counter([Tally(adds, 0), tally, Tally(0, 0)])]);
-    assert_eq!(add(spend(10, 7).at_most(10)).await, counted(1, Tally(10, 7)));
-    assert_eq!(add(spend(4, 8).at_most(10)).await, counted(2, Tally(4, 8)));
-    assert_eq!(add(spend(-10, 7)).await, counted(3, Tally(4, 8)));
-    assert!(!is_applied(&add(spend(1, 7).at_most(10)).await));
+    let counted = |adds, tally| {
+        Outcome::Applied(vec![Counter { lanes: [Tally { count: adds, window: 0 }, tally, Tally::default()] }])
+    };
+    assert_eq!(add(spend(10, 7).at_most(10)).await, counted(1, Tally { count: 10, window: 7 }));
+    assert_eq!(add(spend(4, 8).at_most(10)).await, counted(2, Tally { count: 4, window: 8 }));
+    assert_eq!(add(spend(-10, 7)).await, counted(3, Tally { count: 4, window: 8 }));
+    assert!(!add(spend(1, 7).at_most(10)).await.is_applied());
     assert_eq!(rig.count(key("day")).await, 3);
 }
 
 async fn an_expired_value_is_absent(rig: Rig) {
-    let [gone, kept] = ["gone", "kept"].map(|name| Key(Space::Timed, name.into()));
+    let [gone, kept] = ["gone", "kept"].map(|name| Key::new(Space::Timed, name));
     let binary = Bytes::from_static(&[0, 255, b'\n']);
     rig.apply(Batch::of([
         Op::Put(gone.clone(), "x".into(), now_ms() - 1000),
         Op::Put(kept.clone(), binary.clone(), now_ms() + 600_000),
     ]))
     .await;
-    assert!(is_applied(&rig.apply(Batch::of([Op::Absent(gone), Op::Equals(kept, binary)])).await));
+    assert!(rig.apply(Batch::of([Op::Absent(gone), Op::Equals(kept, binary)])).await.is_applied());
 }
 
 async fn the_journal_is_gapless_and_trimmed_only_up_to_the_cursor(rig: Rig) {
@@ -85,9 +85,9 @@ async fn the_journal_is_gapless_and_trimmed_only_up_to_the_cursor(rig: Rig) {
         rig.apply(Batch::of([Op::Append(line.into()), Op::Present(key("missing"))])).await;
         rig.apply(Batch::of([Op::Append(line.into())])).await;
     }
-    assert!(!is_applied(&rig.apply(Batch::of([Op::Backlog(3)])).await));
+    assert!(!rig.apply(Batch::of([Op::Backlog(3)])).await.is_applied());
     rig.store.trim(1, 2).await.unwrap();
-    assert!(is_applied(&rig.apply(Batch::of([Op::Backlog(2)])).await));
+    assert!(rig.apply(Batch::of([Op::Backlog(2)])).await.is_applied());
     let chunks = rig.store.journal(2, 10).await.unwrap();
     assert_eq!(
         chunks.iter().map(|chunk| (chunk.last_seq, &chunk.lines[..])).collect::<Vec<_>>(),
@@ -96,12 +96,8 @@ async fn the_journal_is_gapless_and_trimmed_only_up_to_the_cursor(rig: Rig) {
 }
 
 async fn a_fenced_store_takes_nothing_until_it_is_replaced(rig: Rig) {
-    rig.apply(Batch::of([
-        put(key("old"), "x"),
-        put(Key(Space::Holds, "open".into()), "x"),
-        Op::Append("entry".into()),
-    ]))
-    .await;
+    rig.apply(Batch::of([put(key("old"), "x"), put(Key::new(Space::Holds, "open"), "x"), Op::Append("entry".into())]))
+        .await;
     rig.store.fence(2).await.unwrap();
     assert!(rig.try_apply(Batch::of([put(key("late"), "x")])).await.is_err());
     rig.install(2, 40, vec![(key("new"), Cell { value: "y".into(), expires_at_ms: 0 })]).await;
@@ -110,10 +106,19 @@ async fn a_fenced_store_takes_nothing_until_it_is_replaced(rig: Rig) {
     assert!(rig.lines().await.is_empty());
 }
 
+async fn a_fenced_store_reopens_with_all_that_it_held(rig: Rig) {
+    rig.apply(Batch::of([put(key("old"), "x"), Op::Append("entry".into())])).await;
+    rig.store.fence(2).await.unwrap();
+    rig.store.reopen(2, 1).await.unwrap();
+    rig.trust(0).await;
+    assert_eq!(rig.get(key("old")).await, Some("x".into()));
+    assert_eq!(rig.lines().await, ["entry"]);
+}
+
 #[tokio::test]
 async fn the_embedded_store_keeps_what_it_acknowledged() {
     let rig = Rig::embedded().await;
-    let hold = Key(Space::Holds, "open".into());
+    let hold = Key::new(Space::Holds, "open");
     join_all((0..50).map(|_| {
         rig.apply(Batch::of([Op::Add(Step::by(2).on(key("n"))), put(hold.clone(), "x"), Op::Append("entry".into())]))
     }))
@@ -129,8 +134,9 @@ async fn the_embedded_store_keeps_what_it_acknowledged() {
 
 fn random_op(dice: &mut StdRng) -> Op {
     let space = [Space::State, Space::Holds, Space::Timed][dice.random_range(0..3)];
-    let key = Key(space, format!("k{}", dice.random_range(0..3)).into());
-    let (small, until_ms) = (dice.random_range(-3..6), if space == Space::Timed { now_ms() + 600_000 } else { 0 });
+    let key = Key::new(space, &format!("k{}", dice.random_range(0..3)));
+    let small = dice.random_range(-3..6);
+    let until_ms = if space == Space::Timed { now_ms() + 600_000 } else { 0 };
     let step = |_| {
         let step = Step::by(dice.random_range(-3..6)).in_window(dice.random_range(0..3));
         [step.at_most(4), step.at_least(0), step, step, step][dice.random_range(0..5)]
@@ -144,7 +150,6 @@ fn random_op(dice: &mut StdRng) -> Op {
         4 => Op::Put(key, small.to_string().into(), until_ms),
         5 | 6 => Op::Delete(key),
         7 => Op::Append(small.to_string().into()),
-
         _ => Op::Add(add),
     }
 }
@@ -152,7 +157,8 @@ fn random_op(dice: &mut StdRng) -> Op {
 /// The Lua script and its Rust twin, on the same batches, sent in groups.
 #[tokio::test]
 async fn both_stores_give_the_same_outcomes() {
-    let (rigs, mut dice) = ([Rig::embedded().await, Rig::redis().await], StdRng::seed_from_u64(402));
+    let rigs = [Rig::embedded().await, Rig::redis().await];
+    let mut dice = StdRng::seed_from_u64(402);
     for _ in 0..150 {
         let group: Vec<_> = (0..20)
             .map(|_| Batch::of((0..dice.random_range(1..6)).map(|_| random_op(&mut dice)).collect::<Vec<_>>()))

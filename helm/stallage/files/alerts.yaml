@@ -38,6 +38,14 @@ groups:
         annotations:
           summary: The archive's backlog is half way to the point where paid calls are refused.
 
+      # An unreachable database or ledger store has its own alert.
+      - alert: StallageArchiveBlocked
+        expr: max by (namespace, job, cause) (stallage_archive_blocked{job="stallage", cause!~".*_unreachable"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The journal cannot be archived: {{ $labels.cause }}."
+
       # A replica that rebuilds as it starts is first scraped with a count of one, which is no increase.
       - alert: StallageLedgerRebuilt
         expr: >-
@@ -48,6 +56,33 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The ledger store lost data and was rebuilt from the journal.
+
+      - alert: StallageEntriesSetAside
+        expr: >-
+          max by (namespace, job) (
+            increase(stallage_entries_set_aside_total{job="stallage"}[30m]) > 0
+            or (stallage_entries_set_aside_total{job="stallage"} > 0 unless stallage_entries_set_aside_total{job="stallage"} offset 30m)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: A journal entry could not be archived as it was, and was set aside.
+
+      - alert: StallageResultsRefunded
+        expr: >-
+          max by (namespace, job) (
+            increase(stallage_results_refunded_total{job="stallage"}[30m]) > 0
+            or (stallage_results_refunded_total{job="stallage"} > 0 unless stallage_results_refunded_total{job="stallage"} offset 30m)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: A paid result was lost before its buyer had it, and its charge was refunded.
+
+      - alert: StallageJobsFailing
+        expr: sum by (namespace, job, exported_job) (rate(stallage_job_failures_total{job="stallage"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A background job keeps failing: {{ $labels.exported_job }}."
 
       - alert: StallageCallsFailing
         expr: >-
@@ -93,3 +128,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The hot wallet holds less than one day's budget.
+
+      - alert: StallageWalletPaymentsOff
+        expr: max by (namespace, job) (stallage_wallet_payments_off{job="stallage"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Wallet payments cannot settle, so they are no longer offered.
+
+      - alert: StallageCardEventsRefused
+        expr: >-
+          max by (namespace, job) (
+            increase(stallage_card_events_refused_total{job="stallage"}[30m]) > 0
+            or (stallage_card_events_refused_total{job="stallage"} > 0 unless stallage_card_events_refused_total{job="stallage"} offset 30m)
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: An event from Stripe was refused, so a card may have been charged with no credit.

@@ -30,6 +30,16 @@ pub enum Account {
         #[command(flatten)]
         once: Once,
     },
+    /// Take back money that was credited by mistake, as the operator
+    Correct {
+        name: String,
+        amount: Amount,
+        /// Shown on the statement
+        #[arg(long)]
+        reason: String,
+        #[command(flatten)]
+        once: Once,
+    },
     /// Print a link on which to top up by card
     Checkout { amount: Amount },
     /// Set a provider's fee, as the operator
@@ -66,6 +76,10 @@ impl Account {
             ]),
             Self::Credit { name, amount, note, once } => Ask::of("POST /v1/accounts/{}/credits", &name)
                 .with(json!({ "amount": amount, "note": note }))
+                .once(once.idempotency_key)
+                .by_operator(),
+            Self::Correct { name, amount, reason, once } => Ask::of("POST /v1/accounts/{}/corrections", &name)
+                .with(json!({ "amount": amount, "reason": reason }))
                 .once(once.idempotency_key)
                 .by_operator(),
             Self::Checkout { amount } => Ask::new("POST /v1/account/checkouts").with(json!({ "amount": amount })),
@@ -170,7 +184,7 @@ pub enum Webhook {
     Create {
         url: String,
         /// Send only these events
-        #[arg(long = "event", value_delimiter = ',', value_parser = crate::actors::background::webhooks::EVENTS)]
+        #[arg(long = "event", value_delimiter = ',', value_parser = crate::books::events::NAMES)]
         events: Option<Vec<String>>,
         /// Send balance.low below this [default: 1.00]
         #[arg(long)]

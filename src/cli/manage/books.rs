@@ -13,6 +13,8 @@ pub enum Charge {
     List(ChargeFilter),
     /// Show a charge and its receipt
     Show { id: String },
+    /// Print the result that a charge bought, while it is kept
+    Result { id: String },
     /// Refund a charge, as its provider or the operator
     Refund {
         id: String,
@@ -67,6 +69,7 @@ impl Charge {
                 "refunded",
             ]),
             Self::Show { id } => Ask::of("GET /v1/charges/{}", &id),
+            Self::Result { id } => Ask::of("GET /v1/charges/{}/result", &id).as_it_comes(),
             Self::Refund { id, amount, reason, once } => Ask::of("POST /v1/charges/{}/refunds", &id)
                 .with(json!({ "amount": amount, "reason": reason }))
                 .once(once.idempotency_key),

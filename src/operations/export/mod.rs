@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::verify::verify;
-use super::Caller;
+use super::may::Money;
 use super::statements::{self, Figures, Format, Party, Statement, StatementQuery};
-use crate::auth::Permission;
+use super::{AsMemberOrOperator, Caller};
 use crate::clock::rfc3339;
-use crate::database::archive::columns;
-use crate::database::reports::{Scope, Total};
+use crate::database::columns::Columns;
+use crate::database::reports::{Order, Scope, Span, Total};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::json::{canonical_json, json_bytes, json_value};
@@ -48,10 +48,10 @@ pub struct SignedStatement {
 }
 
 fn row(caller: &Caller, party: Party, entry: &Entry) -> (Row, Total) {
-    let (by, [amount, fee, cost]) = columns(entry);
+    let Columns { by, amount, fee, cost } = Columns::of(entry);
     let (tool, reference) = match &entry.event {
         Event::Charge(charge) => (charge.tool.as_str(), charge.wallet.as_ref().map_or("", |paid| &paid.transaction)),
-        Event::Deposit(transfer) | Event::Chargeback(transfer) => {
+        Event::Deposit(transfer) | Event::Chargeback(transfer) | Event::Correction(transfer) => {
             ("", transfer.wallet.as_ref().map_or(&transfer.reference, |paid| &paid.transaction).as_str())
         }
         Event::Refund(refund) => ("", &*refund.charge),
@@ -59,7 +59,7 @@ fn row(caller: &Caller, party: Party, entry: &Entry) -> (Row, Total) {
         _ => ("", ""),
     };
     let (buyer, token, labels) = match party {
-        Party::Provider if !by.buyer.is_empty() => (caller.hub().pseudonym(by.provider, by.buyer), "", ""),
+        Party::Provider if !by.buyer.is_empty() => (caller.identity().pseudonym(by.provider, by.buyer), "", ""),
         Party::Operator if by.buyer.is_empty() => (by.provider.into(), "", ""),
         _ => (by.buyer.into(), by.token, by.labels.as_str()),
     };
@@ -92,12 +92,13 @@ async fn pages(
     scope: Scope,
     through_seq: i64,
 ) -> Result<impl Stream<Item = Result<Vec<(Row, Total)>>>> {
-    let (first_seq, last_seq) = caller.database().span(&scope).await?;
-    Ok(stream::try_unfold((caller, scope, first_seq), move |(caller, scope, first_seq)| async move {
-        let entries =
-            caller.database().entries(&scope, (first_seq, last_seq.min(through_seq)), false, ROWS_PER_PAGE).await?;
-        let rows = entries.iter().map(|(_, entry)| row(&caller, party, entry)).collect();
-        Ok(entries.last().map(|(seq, _)| (rows, (caller, scope, seq + 1))))
+    let span = caller.database().span(&scope).await?;
+    let last_seq = span.last_seq.min(through_seq);
+    Ok(stream::try_unfold((caller, scope, span.first_seq), move |(caller, scope, first_seq)| async move {
+        let page =
+            caller.database().entries(&scope, Span { first_seq, last_seq }, Order::OldestFirst, ROWS_PER_PAGE).await?;
+        let rows = page.iter().map(|archived| row(&caller, party, &archived.entry)).collect();
+        Ok(page.last().map(|last| (rows, (caller, scope, last.seq + 1))))
     }))
 }
 
@@ -126,13 +127,14 @@ fn csv_lines<'a>(rows: impl Iterator<Item = &'a Row>) -> Result<Vec<u8>> {
 
 /// The export, a page at a time, however long it is.
 pub async fn export(
-    caller: &Caller,
+    caller: &AsMemberOrOperator<Money>,
     query: StatementQuery,
 ) -> Result<(Format, impl Stream<Item = Result<Bytes>> + use<>)> {
-    let ((party, scope), format) = (query.scope(caller, Permission::Money).await?, query.format.unwrap_or_default());
-    caller.hub().books.flush().await?;
+    let (party, scope) = query.scope(caller).await?;
+    let format = query.format.unwrap_or_default();
+    caller.books().flush().await?;
     let header = (format == Format::Csv).then(|| csv_lines([COLUMNS.map(str::to_owned)].iter()).map(Bytes::from));
-    let rows = pages(caller.clone(), party, scope, query.through_seq.unwrap_or(i64::MAX)).await?.and_then(
+    let rows = pages(Caller::clone(caller), party, scope, query.through_seq.unwrap_or(i64::MAX)).await?.and_then(
         move |page| async move {
             let rows = page.iter().map(|(row, _)| row);
             Ok(Bytes::from(if format == Format::Csv {
@@ -146,17 +148,19 @@ pub async fn export(
 }
 
 /// The figures are summed from the very rows that are hashed, so the two cannot differ.
-pub async fn signed(caller: &Caller, query: StatementQuery) -> Result<SignedStatement> {
-    let (hub, (party, scope)) = (caller.hub(), query.scope(caller, Permission::Money).await?);
-    hub.books.flush().await?;
+pub async fn signed(caller: &AsMemberOrOperator<Money>, query: StatementQuery) -> Result<SignedStatement> {
+    let (party, scope) = query.scope(caller).await?;
+    caller.books().flush().await?;
     if query.through_seq.is_some() || query.group_by.is_some() {
         return Err(Error::invalid(
             "A signed statement covers its whole period, so it takes no `throughSeq` and no `groupBy`.",
         ));
     }
-    let through_seq = caller.database().span(&scope).await?.1;
-    let (mut figures, mut hash, mut rows) = (Figures::default(), Digest::hasher(), 0);
-    let mut pages = std::pin::pin!(pages(caller.clone(), party, scope.clone(), through_seq).await?);
+    let through_seq = caller.database().span(&scope).await?.last_seq;
+    let mut figures = Figures::default();
+    let mut hash = Digest::hasher();
+    let mut rows = 0;
+    let mut pages = std::pin::pin!(pages(Caller::clone(caller), party, scope.clone(), through_seq).await?);
     while let Some(page) = pages.try_next().await? {
         for (row, total) in page {
             hash.update(&json_line(&row));
@@ -167,12 +171,15 @@ pub async fn signed(caller: &Caller, query: StatementQuery) -> Result<SignedStat
     let statement = statements::assemble(caller, party, &scope, figures, Vec::new()).await?;
     let unsigned = SignedStatement {
         statement,
-        issuer: hub.url().into(),
-        signed_at: rfc3339(hub.now_ms()),
+        issuer: caller.identity().url().into(),
+        signed_at: rfc3339(caller.now_ms()),
         rows,
         rows_hash: Digest::from(hash).hex(),
         through_seq,
         signature: String::new(),
     };
-    Ok(SignedStatement { signature: hub.issuer.keyring.sign(&canonical_json(&json_value(&unsigned))), ..unsigned })
+    Ok(SignedStatement {
+        signature: caller.identity().issuer.keyring.sign(&canonical_json(&json_value(&unsigned))),
+        ..unsigned
+    })
 }

@@ -14,7 +14,8 @@ pub fn verify(statement: &Value, mut export: impl BufRead) -> Result<u64> {
     let unreadable = |row: u64, cause: &dyn std::fmt::Display| {
         Error::invalid(format!("Row {} of the export cannot be read: {cause}.", row + 1))
     };
-    let (mut hash, mut rows) = (Digest::hasher(), 0);
+    let mut hash = Digest::hasher();
+    let mut rows = 0;
     let mut take = |row: Result<Row, Box<dyn std::error::Error>>| {
         hash.update(&json_line(&row.map_err(|cause| unreadable(rows, &cause))?));
         rows += 1;

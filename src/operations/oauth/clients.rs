@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::OAuthError;
-use crate::actors::{Hub, Worker};
 use crate::clock::DAY_MS;
-use crate::database::models::OAuthClient;
+use crate::database::tables::OAuthClient;
 use crate::error::{Error, Result};
-use crate::ids::Id;
+use crate::ids::ClientId;
+use crate::operations::Caller;
 use crate::text::shortened;
 use crate::upstream::Request;
 
@@ -86,20 +86,20 @@ impl Client {
     }
 }
 
-pub async fn register(hub: &Hub, body: &[u8]) -> Result<Value, OAuthError> {
+pub async fn register(caller: &Caller, body: &[u8]) -> Result<Value, OAuthError> {
     let metadata: Metadata = serde_json::from_slice(body)
         .map_err(|_| OAuthError::new("invalid_client_metadata", "the body must be JSON client metadata"))?;
-    let (Client { name, redirect_uris, .. }, now_ms) =
-        (metadata.checked(None).map_err(|cause| OAuthError::new("invalid_redirect_uri", cause))?, hub.now_ms());
+    let Client { name, redirect_uris, .. } =
+        metadata.checked(None).map_err(|cause| OAuthError::new("invalid_redirect_uri", cause))?;
+    let now_ms = caller.now_ms();
     let client = OAuthClient {
-        id: Id::new("cli", now_ms),
+        id: ClientId::new(now_ms),
         created_at_ms: now_ms,
         name,
         redirect_uris,
         expires_at_ms: now_ms + UNUSED_KEPT_MS,
-        ..OAuthClient::default()
     };
-    hub.books.database.insert(&client).await?;
+    caller.database().insert(&client).await?;
     Ok(json!({
         "client_id": client.id,
         "client_id_issued_at": now_ms / 1000,
@@ -111,25 +111,23 @@ pub async fn register(hub: &Hub, body: &[u8]) -> Result<Value, OAuthError> {
     }))
 }
 
-pub async fn find(worker: &Worker, client_id: &str) -> Result<Client> {
+pub async fn find(caller: &Caller, client_id: &str) -> Result<Client> {
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("The application cannot be identified: {cause}. Connect again from the application."))
     };
     let Some(url) =
         Url::parse(client_id).ok().filter(|url| (url.scheme() == "https" || is_loopback(url)) && url.path() != "/")
     else {
-        let known = worker
-            .hub
-            .books
-            .database
-            .get::<OAuthClient>(client_id)
+        let known = caller
+            .database()
+            .get::<OAuthClient>(&client_id.into())
             .await?
             .ok_or_else(|| unusable(&"it is not registered here"))?;
         return Ok(Client { name: known.name, published_by: None, redirect_uris: known.redirect_uris });
     };
     let request = Request::get(url.clone()).header("accept", "application/json");
-    let answer = worker
-        .client
+    let answer = caller
+        .client()
         .fetch(request, DOCUMENT_MAX_BYTES, Duration::from_secs(10))
         .await
         .map_err(|failure| unusable(&failure))?;
@@ -141,15 +139,15 @@ pub async fn find(worker: &Worker, client_id: &str) -> Result<Client> {
 }
 
 /// Whether the id has the form that registration gives, and is not registered.
-pub async fn is_forgotten(hub: &Hub, client_id: &str) -> Result<bool> {
-    Ok(client_id.starts_with("cli_") && hub.books.database.get::<OAuthClient>(client_id).await?.is_none())
+pub async fn is_forgotten(caller: &Caller, client_id: &str) -> Result<bool> {
+    Ok(client_id.starts_with("cli_") && caller.database().get::<OAuthClient>(&client_id.into()).await?.is_none())
 }
 
 /// Keeps a registration for as long as a person may come back to it.
-pub async fn keep_until(hub: &Hub, client_id: &str, expires_at_ms: i64) -> Result<()> {
+pub async fn keep_until(caller: &Caller, client_id: &str, expires_at_ms: i64) -> Result<()> {
     let extend = |client: &mut OAuthClient| {
         client.expires_at_ms = client.expires_at_ms.max(expires_at_ms + 365 * DAY_MS);
         true
     };
-    hub.books.database.update(client_id, extend).await.map(drop)
+    caller.database().update(&ClientId::from(client_id), extend).await.map(drop)
 }

@@ -1,16 +1,20 @@
 //! A service's earnings and measured calls, day by day.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::existing;
-use crate::auth::Permission;
 use crate::clock::{DAY_MS, date, day_number};
 use crate::database::Page;
 use crate::database::reports::{Grouping, Scope};
 use crate::error::Result;
 use crate::money::Amount;
-use crate::operations::Caller;
+use crate::operations::AsMemberOrOperator;
+use crate::operations::may::Read;
+
+const DAYS_SHOWN: i64 = 30;
 
 /// One day of a service.
 #[derive(Default, Serialize, JsonSchema)]
@@ -24,27 +28,20 @@ pub struct ServiceDay {
 }
 
 /// The last thirty days, oldest first.
-pub async fn days(caller: &Caller, name: &str) -> Result<Page<ServiceDay>> {
-    let (listing, first_day) =
-        (existing(caller, Permission::Read, name).await?, day_number(caller.hub().now_ms()) - 29);
-    let mut days: Vec<_> = (first_day..first_day + 30)
-        .map(|day| ServiceDay { day: date(day * DAY_MS), ..ServiceDay::default() })
-        .collect();
-    let place = |day: &str| {
-        day.parse::<i64>().ok().and_then(|day| usize::try_from(day - first_day).ok()).filter(|place| *place < 30)
-    };
-    caller.hub().save_counts(&listing).await?;
-    for (place, counts) in caller
-        .database()
-        .counts(first_day, Some(listing.id()))
-        .await?
-        .into_iter()
-        .filter_map(|(day, counts)| Some((place(&day)?, counts)))
-    {
-        (days[place].succeeded, days[place].failed, days[place].latency_ms) =
-            (counts.succeeded, counts.failed, counts.mean_latency_ms());
+pub async fn days(caller: &AsMemberOrOperator<Read>, name: &str) -> Result<Page<ServiceDay>> {
+    let listing = existing(caller, name).await?;
+    let first_day = day_number(caller.now_ms()) + 1 - DAYS_SHOWN;
+    let blank = |day: i64| (day, ServiceDay { day: date(day * DAY_MS), ..ServiceDay::default() });
+    let mut days: BTreeMap<_, _> = (first_day..first_day + DAYS_SHOWN).map(blank).collect();
+    caller.listings().save_counts(&listing).await?;
+    for (day, counts) in caller.database().counts_by_day(listing.id(), first_day).await? {
+        if let Some(day) = days.get_mut(&day) {
+            day.succeeded = counts.succeeded;
+            day.failed = counts.failed;
+            day.latency_ms = counts.mean_latency_ms();
+        }
     }
-    caller.hub().books.flush().await?;
+    caller.books().flush().await?;
     let sold = Scope {
         provider: Some(listing.provider.to_string()),
         service: Some(listing.id().to_string()),
@@ -52,14 +49,10 @@ pub async fn days(caller: &Caller, name: &str) -> Result<Page<ServiceDay>> {
         from_ms: first_day * DAY_MS,
         ..Scope::default()
     };
-    for (place, total) in caller
-        .database()
-        .totals(&sold, Grouping::Day)
-        .await?
-        .into_iter()
-        .filter_map(|total| Some((place(&total.group)?, total)))
-    {
-        days[place].earnings += total.amount - total.fee - total.cost;
+    for total in caller.database().totals(&sold, Grouping::Day).await? {
+        if let Some(day) = total.group.parse().ok().and_then(|day| days.get_mut(&day)) {
+            day.earnings += total.amount - total.fee - total.cost;
+        }
     }
-    Ok(Page::whole(days))
+    Ok(Page::whole(days.into_values().collect()))
 }

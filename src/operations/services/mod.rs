@@ -11,18 +11,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::days::{ServiceDay, days};
-pub use self::review::{Review, Verdict, review, reviews};
-pub use self::test_call::{TestCall, TestResult, test, test_manifest};
-use super::{Caller, off_thread};
-use crate::actors::Hub;
+pub use self::review::{Review, ReviewDecision, approve, reject, reviews};
+pub use self::test_call::{TestRequest, TestResult, test, test_manifest};
+use super::may::{Build, Read};
+use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, off_thread};
+use crate::actors::Edited;
 use crate::auth::Permission;
 use crate::catalog::revision::{PriceChange, ServiceState, Version};
-use crate::catalog::{Listing, Manifest, Revision, diff};
+use crate::catalog::{Catalog, Listing, Manifest, Revision, diff};
 use crate::clock::{SECOND_MS, rfc3339};
 use crate::config::Signup;
 use crate::database::Page;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, ServiceId};
+use crate::ledger::entry::Change;
 
 pub const SERVICES_MAX: usize = 2000;
 /// Over all of one account's services.
@@ -77,7 +79,8 @@ pub struct NewSecret {
 }
 
 fn view(listing: &Listing) -> ServiceView {
-    let (revision, counts) = (&listing.revision, listing.stats.counts());
+    let revision = &listing.revision;
+    let counts = listing.stats.counts();
     ServiceView {
         id: revision.service.clone(),
         name: listing.manifest().name.clone(),
@@ -94,11 +97,11 @@ fn view(listing: &Listing) -> ServiceView {
 }
 
 /// An account names its service by name or id, and the operator by id.
-async fn existing(caller: &Caller, permission: Permission, name: &str) -> Result<Arc<Listing>> {
-    let reach = caller.reach(permission)?;
-    let by_id = Some(ServiceId::from(name)).filter(|id| reach.is_none_or(|account| id.account() == *account));
-    for id in reach.map(|account| ServiceId::new(account, name)).into_iter().chain(by_id) {
-        if let Some(listing) = caller.hub().current_listing(&id).await?.filter(|listing| !listing.revision.deleted) {
+async fn existing<P>(caller: &AsMemberOrOperator<P>, name: &str) -> Result<Arc<Listing>> {
+    let by_name = caller.account.as_ref().map(|account| ServiceId::new(account, name));
+    let by_id = Some(ServiceId::from(name)).filter(|id| caller.reaches(&id.account()));
+    for id in by_name.into_iter().chain(by_id) {
+        if let Some(listing) = caller.listings().current(&id).await?.filter(|listing| !listing.revision.deleted) {
             return Ok(listing);
         }
     }
@@ -107,44 +110,53 @@ async fn existing(caller: &Caller, permission: Permission, name: &str) -> Result
 
 /// How long a rise in this service's prices must wait.
 async fn notice_ms(caller: &Caller, id: &ServiceId) -> Result<i64> {
-    caller.hub().books.flush().await?;
-    let is_bought = caller.database().has_other_buyers(&id.account(), id).await?;
-    Ok(if is_bought { i64::from(caller.hub().settings.price_notice_seconds) * SECOND_MS } else { 0 })
+    caller.books().flush().await?;
+    let is_bought = caller.database().has_other_buyers(id).await?;
+    Ok(if is_bought { i64::from(caller.settings().price_notice_seconds) * SECOND_MS } else { 0 })
 }
 
-pub async fn publish(caller: &Caller, name: &str, text: Bytes) -> Result<Published> {
-    let (account, name) = (caller.account(Permission::Build)?, name.to_owned());
-    publish_for(caller, account, off_thread(move || Manifest::parse(&text, Some(&name))).await?).await
+pub async fn publish(caller: &AsMember<Build>, name: &str, text: Bytes) -> Result<Published> {
+    let name = name.to_owned();
+    publish_manifest(caller, off_thread(move || Manifest::parse(&text, Some(&name))).await?).await
 }
 
-/// `manifest` has been checked. What the operator publishes for an account needs no review.
-pub async fn publish_for(caller: &Caller, account: &Account, manifest: Manifest) -> Result<Published> {
-    let (hub, id) = (caller.worker.hub.clone(), ServiceId::new(account, &manifest.name));
-    if let Some((url, cause)) = manifest
-        .urls()
-        .filter(|url| url.as_str().trim_end_matches('/') != hub.url())
-        .find_map(|url| hub.guard.check_obvious(&url).err().map(|cause| (url, cause)))
-    {
-        return Err(Error::invalid(format!("`url`: the hub will not call {}: {cause}.", url.authority())));
+/// `manifest` has been checked.
+pub async fn publish_manifest(caller: &AsMember<Build>, manifest: Manifest) -> Result<Published> {
+    publish_for(caller, &caller.account, manifest).await
+}
+
+/// What the operator publishes for an account needs no review.
+async fn publish_for(caller: &Caller, account: &Account, manifest: Manifest) -> Result<Published> {
+    let id = ServiceId::new(account, &manifest.name);
+    let identity = caller.identity().clone();
+    for url in manifest.urls().filter(|url| url.as_str().trim_end_matches('/') != identity.url()) {
+        let refusal = |cause| Error::of_field("url", format!(": the hub will not call {}: {cause}.", url.authority()));
+        caller.parts().guard.check_obvious(&url).map_err(refusal)?;
     }
-    check_room(&hub, &id, manifest.tools.len())?;
-    let (before, notice_ms) = (hub.current_listing(&id).await?, notice_ms(caller, &id).await?);
+    check_room(&caller.listings().catalog, &id, manifest.tools.len())?;
+    let before = caller.listings().current(&id).await?;
+    let notice_ms = notice_ms(caller, &id).await?;
+    let now_ms = caller.now_ms();
     let by_operator = caller.is_operator();
+    let reviews_all = caller.settings().signup == Signup::Open;
+    let change = caller.change(account, "service.published", "");
     let submit = move |revision: &mut Revision| {
         let previous = Some(revision.latest()).filter(|_| revision.number > 0 && !revision.deleted);
-        let version = Version::sealed(manifest, previous, &revision.service, &hub.vault)?;
-        let is_changed = revision.submit(version, hub.settings.signup == Signup::Open, notice_ms, hub.now_ms());
-        if let Some(version) = revision.proposed.take_if(|_| by_operator && is_changed) {
-            revision.adopt(version, notice_ms, hub.now_ms());
+        let version = Version::sealed(manifest, previous, &revision.service, &identity.vault)?;
+        if !revision.submit(version, reviews_all, notice_ms, now_ms) {
+            return Ok(Edited::Nothing);
         }
-        Ok(is_changed)
+        if let Some(version) = revision.proposed.take_if(|_| by_operator) {
+            revision.adopt(version, notice_ms, now_ms);
+        }
+        Ok(Edited::More(Change {
+            subject: format!("{} version {}", revision.service, revision.latest().number),
+            ..change
+        }))
     };
-    let listing = caller.worker.revise(id, submit).await?;
-    let (latest, changed) =
-        (listing.revision.latest(), before.as_ref().is_none_or(|before| before.revision.id != listing.revision.id));
-    if changed {
-        caller.log(account, "service.published", &format!("{} version {}", listing.id(), latest.number)).await;
-    }
+    let listing = caller.worker().revise(id, submit).await?;
+    let latest = listing.revision.latest();
+    let changed = before.as_ref().is_none_or(|before| before.revision.id != listing.revision.id);
     Ok(Published {
         service: view(&listing),
         changed,
@@ -157,7 +169,7 @@ pub async fn publish_for(caller: &Caller, account: &Account, manifest: Manifest)
 }
 
 /// Replicas that start together publish the same manifests; whoever comes second finds nothing to change.
-pub async fn publish_at_start(operator: &Caller, account: &Account, manifest: Manifest) -> Result<Published> {
+pub async fn publish_at_start(operator: &AsOperator, account: &Account, manifest: Manifest) -> Result<Published> {
     super::accounts::open(operator, account).await?;
     match publish_for(operator, account, manifest.clone()).await {
         Err(raced) if raced.code == Code::Conflict => publish_for(operator, account, manifest).await,
@@ -165,70 +177,84 @@ pub async fn publish_at_start(operator: &Caller, account: &Account, manifest: Ma
     }
 }
 
-pub async fn list(caller: &Caller) -> Result<Page<ServiceView>> {
-    let listings = match caller.reach(Permission::Read)? {
-        Some(account) => caller.hub().catalog.owned_by(account),
-        None => caller.hub().catalog.browse(0, usize::MAX, |listing| !listing.revision.deleted),
+pub async fn list(caller: &AsMemberOrOperator<Read>) -> Result<Page<ServiceView>> {
+    let catalog = &caller.listings().catalog;
+    let listings = match &caller.account {
+        Some(account) => catalog.owned_by(account),
+        None => catalog.browse(0, usize::MAX, |listing| !listing.revision.deleted),
     };
     Ok(Page::whole(listings).map(|listing| view(&listing)))
 }
 
 fn detail(caller: &Caller, listing: &Listing) -> ServiceDetail {
-    let signing_secret = caller.account(Permission::Build).ok().map(|_| listing.signing_secret.clone());
+    let signing_secret = caller.may(Permission::Build).then(|| listing.signing_secret.clone());
     ServiceDetail { service: view(listing), manifest: listing.revision.latest().manifest.clone(), signing_secret }
 }
 
-pub async fn get(caller: &Caller, name: &str) -> Result<ServiceDetail> {
-    Ok(detail(caller, &*existing(caller, Permission::Read, name).await?))
+pub async fn get(caller: &AsMemberOrOperator<Read>, name: &str) -> Result<ServiceDetail> {
+    Ok(detail(caller, &*existing(caller, name).await?))
 }
 
+/// `edited` says how much of the revision `change` touches.
 async fn edit(
-    caller: &Caller,
+    caller: &AsMemberOrOperator<Build>,
     name: &str,
     action: &str,
+    edited: fn(Change) -> Edited,
     change: impl FnOnce(&mut Revision) -> Result<()> + Send + 'static,
 ) -> Result<Arc<Listing>> {
-    let id = existing(caller, Permission::Build, name).await?.id().clone();
-    let listing = caller.worker.revise(id, |revision| change(revision).map(|()| true)).await?;
-    caller.log(&listing.provider, action, listing.id()).await;
-    Ok(listing)
+    let listing = existing(caller, name).await?;
+    let line = caller.change(&listing.provider, action, listing.id());
+    caller.worker().revise(listing.id().clone(), move |revision| change(revision).map(|()| edited(line))).await
+}
+
+pub async fn pause(caller: &AsMemberOrOperator<Build>, name: &str) -> Result<ServiceView> {
+    set_pause(caller, name, true).await
+}
+
+pub async fn resume(caller: &AsMemberOrOperator<Build>, name: &str) -> Result<ServiceView> {
+    set_pause(caller, name, false).await
 }
 
 /// The operator's pause is one that the provider cannot lift.
-pub async fn pause(caller: &Caller, name: &str, paused: bool) -> Result<ServiceView> {
+async fn set_pause(caller: &AsMemberOrOperator<Build>, name: &str, paused: bool) -> Result<ServiceView> {
     let by_operator = caller.is_operator();
     let change = move |revision: &mut Revision| {
-        if !paused && !by_operator && revision.paused_by_operator {
+        if by_operator {
+            revision.paused_by_operator = paused;
+        } else if paused || !revision.paused_by_operator {
+            revision.paused = paused;
+        } else {
             return Err(Error::new(
                 Code::Forbidden,
                 "The operator paused this service, so only the operator can resume it.",
             ));
         }
-        *if by_operator { &mut revision.paused_by_operator } else { &mut revision.paused } = paused;
         Ok(())
     };
-    Ok(view(&*edit(caller, name, if paused { "service.paused" } else { "service.resumed" }, change).await?))
+    let action = if paused { "service.paused" } else { "service.resumed" };
+    Ok(view(&*edit(caller, name, action, Edited::OnlyPauses, change).await?))
 }
 
-pub async fn delete(caller: &Caller, name: &str) -> Result<ServiceView> {
+pub async fn delete(caller: &AsMemberOrOperator<Build>, name: &str) -> Result<ServiceView> {
     let change = |revision: &mut Revision| {
-        (revision.deleted, revision.paused, revision.proposed, revision.version.sealed_auth) =
-            (true, false, None, None);
+        revision.deleted = true;
+        revision.paused = false;
+        revision.proposed = None;
+        revision.version.sealed_auth = None;
         Ok(())
     };
-    let listing = edit(caller, name, "service.deleted", change).await?;
-    Ok(view(&listing))
+    Ok(view(&*edit(caller, name, "service.deleted", Edited::More, change).await?))
 }
 
-pub async fn set_secret(caller: &Caller, name: &str, new: NewSecret) -> Result<ServiceView> {
-    caller.account(Permission::Build)?;
-    let hub = caller.worker.hub.clone();
+pub async fn set_secret(caller: &AsMember<Build>, name: &str, new: NewSecret) -> Result<ServiceView> {
+    let identity = caller.identity().clone();
     let change = move |revision: &mut Revision| {
         let none = || Error::invalid("The service has no `auth`. Add it to the manifest, and publish that.");
         let auth = revision.version.manifest.auth.clone().ok_or_else(none)?.with_secret(&new.secret);
-        auth.check().map_err(|_| Error::invalid("`secret` must be one line of text."))?;
+        auth.check().map_err(|_| Error::of_field("secret", " must be one line of text."))?;
         let manifest = Manifest { auth: Some(auth), ..revision.version.manifest.clone() };
-        let sealed_auth = Version::sealed(manifest, None, &revision.service, &hub.vault)?.sealed_auth;
+        let sealed_auth = Version::sealed(manifest, None, &revision.service, &identity.vault)?.sealed_auth;
         // A version in review that carried the old secret over gets the new one too.
         let old = std::mem::replace(&mut revision.version.sealed_auth, sealed_auth.clone());
         revision
@@ -238,21 +264,19 @@ pub async fn set_secret(caller: &Caller, name: &str, new: NewSecret) -> Result<S
             .for_each(|proposed| proposed.sealed_auth = sealed_auth.clone());
         Ok(())
     };
-    Ok(view(&*edit(caller, name, "service.secret_set", change).await?))
+    Ok(view(&*edit(&caller.grant()?, name, "service.secret_set", Edited::More, change).await?))
 }
 
-pub async fn rotate_signing_secret(caller: &Caller, name: &str) -> Result<ServiceDetail> {
-    caller.account(Permission::Build)?;
+pub async fn rotate_signing_secret(caller: &AsMember<Build>, name: &str) -> Result<ServiceDetail> {
     let change = |revision: &mut Revision| {
         revision.signing_generation += 1;
         Ok(())
     };
-    Ok(detail(caller, &*edit(caller, name, "service.signing_secret_rotated", change).await?))
+    Ok(detail(caller, &*edit(&caller.grant()?, name, "service.signing_secret_rotated", Edited::More, change).await?))
 }
 
-fn check_room(hub: &Hub, id: &ServiceId, tools: usize) -> Result<()> {
-    let others: Vec<_> =
-        hub.catalog.ever_owned_by(&id.account()).into_iter().filter(|other| other.id() != id).collect();
+fn check_room(catalog: &Catalog, id: &ServiceId, tools: usize) -> Result<()> {
+    let others: Vec<_> = catalog.ever_owned_by(&id.account()).into_iter().filter(|other| other.id() != id).collect();
     let fits = |with_deleted: bool| {
         let counted = || others.iter().filter(|other| with_deleted || !other.revision.deleted);
         let factor = if with_deleted { WITH_DELETED_FACTOR } else { 1 };

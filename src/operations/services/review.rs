@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ServiceView, edit, notice_ms, view};
+use crate::actors::Edited;
 use crate::catalog::{Manifest, Revision, diff};
 use crate::database::Page;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
-use crate::operations::{Caller, PAGE_MAX, short_text};
+use crate::operations::{AsOperator, PAGE_MAX, short_text};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -22,18 +23,19 @@ pub struct Review {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Verdict {
+#[schemars(rename = "Verdict")]
+pub struct ReviewDecision {
     /// The version that was reviewed, so that a later one is not waved through unseen.
     pub version: u32,
     /// Told to the provider on rejection.
     pub reason: Option<String>,
 }
 
-pub async fn reviews(caller: &Caller) -> Result<Page<Review>> {
-    caller.operator()?;
-    let waiting = caller.hub().catalog.browse(0, PAGE_MAX, |listing| listing.revision.proposed.is_some());
+pub async fn reviews(operator: &AsOperator) -> Result<Page<Review>> {
+    let waiting = operator.listings().catalog.browse(0, PAGE_MAX, |listing| listing.revision.proposed.is_some());
     Ok(Page::whole(waiting).map(|listing| {
-        let (revision, proposed) = (&listing.revision, listing.revision.latest());
+        let revision = &listing.revision;
+        let proposed = revision.latest();
         let difference = if revision.approved { diff::between(&revision.version, proposed) } else { Vec::new() };
         Review {
             id: revision.service.clone(),
@@ -45,18 +47,26 @@ pub async fn reviews(caller: &Caller) -> Result<Page<Review>> {
     }))
 }
 
-pub async fn review(caller: &Caller, id: &str, verdict: Verdict, approved: bool) -> Result<ServiceView> {
-    caller.operator()?;
-    let (notice_ms, now_ms, reason) =
-        (notice_ms(caller, &id.into()).await?, caller.hub().now_ms(), short_text("reason", verdict.reason)?);
+pub async fn approve(operator: &AsOperator, id: &str, decision: ReviewDecision) -> Result<ServiceView> {
+    decide(operator, id, decision, true).await
+}
+
+pub async fn reject(operator: &AsOperator, id: &str, decision: ReviewDecision) -> Result<ServiceView> {
+    decide(operator, id, decision, false).await
+}
+
+async fn decide(operator: &AsOperator, id: &str, decision: ReviewDecision, approved: bool) -> Result<ServiceView> {
+    let notice_ms = notice_ms(operator, &id.into()).await?;
+    let now_ms = operator.now_ms();
+    let reason = short_text("reason", decision.reason)?;
     let change = move |revision: &mut Revision| {
         let stale = || {
             Error::new(
                 Code::Conflict,
-                format!("Version {} is not waiting for review. Look at the queue again.", verdict.version),
+                format!("Version {} is not waiting for review. Look at the queue again.", decision.version),
             )
         };
-        let version = revision.proposed.take_if(|proposed| proposed.number == verdict.version).ok_or_else(stale)?;
+        let version = revision.proposed.take_if(|proposed| proposed.number == decision.version).ok_or_else(stale)?;
         if approved {
             revision.adopt(version, notice_ms, now_ms);
         } else {
@@ -64,5 +74,6 @@ pub async fn review(caller: &Caller, id: &str, verdict: Verdict, approved: bool)
         }
         Ok(())
     };
-    Ok(view(&*edit(caller, id, if approved { "service.approved" } else { "service.rejected" }, change).await?))
+    let action = if approved { "service.approved" } else { "service.rejected" };
+    Ok(view(&*edit(&operator.grant()?, id, action, Edited::More, change).await?))
 }

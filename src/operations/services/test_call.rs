@@ -8,17 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::existing;
-use crate::actors::call::Rehearsal;
-use crate::auth::Permission;
+use crate::call::TestCall;
 use crate::catalog::credential::{Credential, REDACTED};
 use crate::catalog::request::Target;
 use crate::catalog::revision::Version;
 use crate::catalog::{Listing, Manifest, Revision};
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
-use crate::ledger::keys;
 use crate::money::Amount;
-use crate::operations::Caller;
+use crate::operations::may::Build;
+use crate::operations::{AsMember, AsMemberOrOperator};
 use crate::text::shortened;
 use crate::upstream::Reply;
 
@@ -26,7 +25,8 @@ const SHOWN_MAX_CHARS: usize = 20_000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct TestCall {
+#[schemars(rename = "TestCall")]
+pub struct TestRequest {
     pub tool: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,
@@ -54,9 +54,8 @@ pub struct Sent {
 }
 
 /// Tests the latest version, even while it is paused or in review.
-pub async fn test(caller: &Caller, name: &str, test: TestCall) -> Result<TestResult> {
-    caller.account(Permission::Build)?;
-    let listing = existing(caller, Permission::Build, name).await?;
+pub async fn test(caller: &AsMember<Build>, name: &str, test: TestRequest) -> Result<TestResult> {
+    let listing = existing(&caller.grant::<AsMemberOrOperator<Build>>()?, name).await?;
     match listing.revision.proposed.clone() {
         Some(version) => try_version(caller, Revision { version, ..listing.revision.clone() }, test).await,
         None => try_listing(caller, listing, test).await,
@@ -64,24 +63,23 @@ pub async fn test(caller: &Caller, name: &str, test: TestCall) -> Result<TestRes
 }
 
 /// Tests a checked manifest that is not published yet.
-pub async fn test_manifest(caller: &Caller, manifest: Manifest, test: TestCall) -> Result<TestResult> {
-    let service = ServiceId::new(caller.account(Permission::Build)?, &manifest.name);
-    let version = Version::sealed(manifest, None, &service, &caller.hub().vault)?;
+pub async fn test_manifest(caller: &AsMember<Build>, manifest: Manifest, test: TestRequest) -> Result<TestResult> {
+    let service = ServiceId::new(&caller.account, &manifest.name);
+    let version = Version::sealed(manifest, None, &service, &caller.identity().vault)?;
     try_version(caller, Revision { service, version, ..Revision::default() }, test).await
 }
 
-async fn try_version(caller: &Caller, revision: Revision, test: TestCall) -> Result<TestResult> {
-    try_listing(caller, Arc::new(Listing::new(revision, &caller.hub().vault)?), test).await
+async fn try_version(caller: &AsMember<Build>, revision: Revision, test: TestRequest) -> Result<TestResult> {
+    try_listing(caller, Arc::new(Listing::new(revision, &caller.identity().vault)?), test).await
 }
 
-async fn try_listing(caller: &Caller, listing: Arc<Listing>, test: TestCall) -> Result<TestResult> {
-    let (hub, account) = (caller.hub(), &listing.provider);
-    hub.limits.account.check(account)?;
-    if hub.books.store.get(keys::stopped(account)).await?.is_some() {
+async fn try_listing(caller: &AsMember<Build>, listing: Arc<Listing>, test: TestRequest) -> Result<TestResult> {
+    let account = &caller.account;
+    if caller.books().account(account).await?.is_suspended {
         return Err(Error::new(Code::AccountSuspended, "The account is suspended. Ask the operator."));
     }
     let target = Target::Tool { name: test.tool, arguments: test.arguments.into(), meta: Map::new() };
-    let Rehearsal { sent, outcome, latency_ms } = caller.worker.rehearse(listing.clone(), target).await?;
+    let TestCall { sent, outcome, latency_ms } = caller.worker().test_call(listing.clone(), target).await?;
     let text = |bytes: &[u8]| shortened(&String::from_utf8_lossy(bytes), SHOWN_MAX_CHARS);
     let mut url = sent.url.to_string();
     let mut headers: BTreeMap<_, _> =
@@ -97,7 +95,7 @@ async fn try_listing(caller: &Caller, listing: Arc<Listing>, test: TestCall) -> 
     }
     let (reply, would_cost, problem) = match outcome {
         Ok((reply, price)) => (Some(reply), price, None),
-        Err(failed) => (failed.reply, Amount::ZERO, Some(failed.error.message)),
+        Err(failed) => (failed.reply, Amount::ZERO, Some(failed.error.to_string())),
     };
     let (status, response) = match reply {
         Some(Reply::Http(reply)) => {
@@ -113,7 +111,7 @@ async fn try_listing(caller: &Caller, listing: Arc<Listing>, test: TestCall) -> 
         response,
         problem,
         would_cost,
-        would_earn: would_cost - would_cost.basis_points(hub.fee_bps(account)),
+        would_earn: would_cost - would_cost.basis_points(caller.listings().fee_bps(account)),
         latency_ms,
     })
 }

@@ -6,60 +6,58 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::types::{IssuedToken, NewToken, TokenChange, TokenFilter, TokenView};
-use super::{Caller, page_size};
+use super::may::{Build, Read};
+use super::{AsMember, AsMemberOrToken, AsToken, Caller, May, page_size};
 use crate::auth::Permission;
+use crate::auth::pay_token::Claims;
+use crate::books::{Quota, TokenUse};
 use crate::clock::{DAY_MS, rfc3339};
-use crate::database::models::token_path;
+use crate::database::tables::TokenRecord;
 use crate::database::{Filter, Page};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, TokenId};
+use crate::json::json_value;
 use crate::ledger::allowance::{Allowance, Cap};
-use crate::ledger::command::{Command, Done};
-use crate::ledger::counter::Counter;
+use crate::ledger::command::{Command, Recorded};
+use crate::ledger::idempotency;
 use crate::ledger::token::{Ancestry, Token, TokenState, check_live};
-use crate::ledger::{claim, decode, keys};
 use crate::money::Amount;
 
 /// Tokens that are neither revoked nor expired.
 pub const LIVE_TOKENS_MAX: usize = 50_000;
 const LIFETIME_DEFAULT_MS: i64 = 30 * DAY_MS;
 
-/// The calling token and its ancestors, if it may still act. Nothing for a caller that is not a token.
-pub(super) async fn own_ancestry(caller: &Caller) -> Result<Option<Arc<Ancestry>>> {
-    let Some(claims) = caller.token() else { return Ok(None) };
-    let ancestry = caller.hub().books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry;
-    check_live(&ancestry, caller.hub().now_ms()).map(|()| Some(ancestry))
+/// A calling token and its ancestors, if it may still act.
+pub(super) async fn live_ancestry(caller: &Caller, claims: &Claims) -> Result<Arc<Ancestry>> {
+    let ancestry = caller.books().lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry;
+    check_live(&ancestry, caller.now_ms())?;
+    Ok(ancestry)
 }
 
-pub async fn balance(caller: &Caller) -> Result<Allowance> {
-    let ancestry = own_ancestry(caller).await?.ok_or_else(|| caller.refusal("a pay token"))?;
-    caller.hub().books.allowance(&ancestry).await
+pub async fn balance(caller: &AsToken) -> Result<Allowance> {
+    caller.books().allowance(live_ancestry(caller, &caller.claims).await?).await
 }
 
-/// The account whose tokens the caller may touch, and for a token, its own ancestry.
-async fn authority(caller: &Caller, permission: Permission) -> Result<(&Account, Arc<Ancestry>)> {
-    match own_ancestry(caller).await?.zip(caller.own_account()) {
-        Some((ancestry, account)) if permission == Permission::Read || ancestry.iter().all(|token| token.delegate) => {
-            Ok((account, ancestry))
-        }
-        Some(_) => Err(Error::new(
-            Code::Forbidden,
-            "This token was not made with `delegate: true`, so it cannot make or change tokens.",
-        )),
-        None => Ok((caller.account(permission)?, Arc::default())),
+/// The calling token and its ancestors. It is empty for a member, who stands above all of the account's tokens.
+async fn own_ancestry<P: May>(caller: &AsMemberOrToken<P>) -> Result<Arc<Ancestry>> {
+    let Some(claims) = caller.token() else { return Ok(Arc::default()) };
+    let ancestry = live_ancestry(caller, claims).await?;
+    if P::PERMISSION != Permission::Read && !ancestry.iter().all(|token| token.delegate) {
+        let message = "This token was not made with `delegate: true`, so it cannot make or change tokens.";
+        return Err(Error::new(Code::Forbidden, message));
     }
+    Ok(ancestry)
 }
 
-pub async fn create(caller: &Caller, new: NewToken) -> Result<IssuedToken> {
-    let (account, ancestry) = authority(caller, Permission::Build).await?;
-    let token = mint(caller, account, &ancestry, new).await?;
-    let jwt = caller.hub().issue_jwt(&token, i64::MAX);
-    Ok(IssuedToken { view: views(caller, &[token.id]).await?.remove(0), token: jwt })
+pub async fn create(caller: &AsMemberOrToken<Build>, new: NewToken) -> Result<IssuedToken> {
+    let token = mint(caller, &caller.account, &own_ancestry(caller).await?, new).await?;
+    let jwt = caller.identity().issue_jwt(&token, i64::MAX);
+    Ok(IssuedToken { view: view(caller, token.id).await?, token: jwt })
 }
 
 /// Makes a token below `ancestry`, with no check of who is asking.
 pub(super) async fn mint(caller: &Caller, account: &Account, ancestry: &Ancestry, new: NewToken) -> Result<Token> {
-    let (hub, now_ms) = (caller.hub(), caller.hub().now_ms());
+    let now_ms = caller.now_ms();
     let owner = ancestry.first().map_or(&**account, |parent| &parent.id);
     let id = caller.repeatable("token", owner)?.map_or_else(TokenId::random, TokenId::derived);
     let build = |created_at_ms: i64| {
@@ -77,71 +75,41 @@ pub(super) async fn mint(caller: &Caller, account: &Account, ancestry: &Ancestry
     };
     let token = build(now_ms)?;
     ancestry.iter().try_for_each(|ancestor| token.check_within(ancestor))?;
-    let _room = caller
-        .take_room::<Token>(Filter { due_after_ms: Some(now_ms), ..Filter::account(account) }, LIVE_TOKENS_MAX)
-        .await?;
-    if hub.books.commit(Command::create_token(token.clone())).await? == Done::Already {
-        let first: Token = decode(&hub.books.store.get(keys::token(&id)).await?.unwrap_or_default())?;
-        return if build(first.created_at_ms)? == first { Ok(first) } else { Err(claim::conflict()) };
+    let quota = Quota { account, counted: Filter::<TokenRecord>::account(account).live(now_ms), max: LIVE_TOKENS_MAX };
+    let change = caller.change(account, "token.created", format!("{id} limit {}", token.limit));
+    if caller.books().commit_within(quota, Command::create_token(token.clone()).by(change)).await? == Recorded::Now {
+        return Ok(token);
     }
-    caller.log(account, "token.created", &format!("{id} limit {}", token.limit)).await;
-    Ok(token)
+    let lineage = caller.books().lineage(account, &id).await?.ok_or_else(idempotency::conflict)?;
+    let first = &*lineage.ancestry[0];
+    if build(first.created_at_ms)? == *first { Ok(first.clone()) } else { Err(idempotency::conflict()) }
 }
 
-/// The live records of these tokens and of their ancestors.
-pub(super) async fn with_ancestors(caller: &Caller, ids: &[TokenId]) -> Result<HashMap<TokenId, Token>> {
-    let mut tokens: HashMap<TokenId, Token> = HashMap::new();
-    let mut wanted = ids.to_vec();
-    for _ in ["the tokens", "their ancestors"] {
-        for page in wanted.chunks(5000) {
-            for record in caller
-                .hub()
-                .books
-                .store
-                .read(&page.iter().map(keys::token).collect::<Vec<_>>())
-                .await?
-                .into_iter()
-                .flatten()
-            {
-                tokens.extend([decode::<Token>(&record).map(|token| (token.id.clone(), token))?]);
-            }
-        }
-        wanted = tokens
-            .values()
-            .flat_map(|token| &token.ancestors)
-            .filter(|id| !tokens.contains_key(*id))
-            .cloned()
-            .collect();
-        wanted.sort_unstable();
-        wanted.dedup();
-    }
-    Ok(tokens)
+/// The names of those of these tokens that are the account's.
+pub async fn names(caller: &AsMember<Read>, ids: &[TokenId]) -> Result<HashMap<TokenId, String>> {
+    let own =
+        caller.books().tokens_with_ancestors(ids).await?.into_values().filter(|token| token.account == caller.account);
+    Ok(own.map(|token| (token.id.clone(), token.name.clone())).collect())
 }
 
-/// The names of those of these tokens that are the caller's account's.
-pub async fn names(caller: &Caller, ids: &[TokenId]) -> Result<HashMap<TokenId, String>> {
-    let Ok(account) = caller.account(Permission::Read) else { return Ok(HashMap::new()) };
-    let own = with_ancestors(caller, ids).await?.into_values().filter(|token| token.account == *account);
-    Ok(own.map(|token| (token.id, token.name)).collect())
+async fn view(caller: &Caller, id: TokenId) -> Result<TokenView> {
+    Ok(views(caller, &[id]).await?.remove(0))
 }
 
 async fn views(caller: &Caller, ids: &[TokenId]) -> Result<Vec<TokenView>> {
-    let (tokens, now_ms) = (with_ancestors(caller, ids).await?, caller.hub().now_ms());
+    let tokens = caller.books().tokens_with_ancestors(ids).await?;
+    let now_ms = caller.now_ms();
     let ancestry_of = |id: &TokenId| {
         let token = tokens.get(id).ok_or_else(|| Error::not_found("token", id))?;
-        let line = std::iter::once(token).chain(token.ancestors.iter().filter_map(|id| tokens.get(id)));
-        Ok(line.cloned().map(Arc::new).collect::<Vec<_>>())
+        Ok(std::iter::once(token).chain(token.ancestors.iter().filter_map(|id| tokens.get(id))).cloned().collect())
     };
-    let ancestries = ids.iter().map(ancestry_of).collect::<Result<Vec<_>>>()?;
-    let wanted: Vec<_> = ancestries.iter().flat_map(|ancestry| Allowance::keys(ancestry)).collect();
-    let mut values = caller.hub().books.store.read(&wanted).await?.into_iter();
-    let view = |ancestry: &Vec<Arc<Token>>| {
-        let (token, values) = (&ancestry[0], values.by_ref().take(1 + ancestry.len()).collect::<Vec<_>>());
+    let ancestries: Vec<Arc<Ancestry>> = ids.iter().map(ancestry_of).collect::<Result<_>>()?;
+    let uses = caller.books().token_use(&ancestries).await?;
+    let view = |(ancestry, TokenUse { used, allowance }): (&Arc<Ancestry>, TokenUse)| {
+        let token = &ancestry[0];
         let stopped = [TokenState::Revoked, TokenState::Paused]
             .into_iter()
             .find_map(|state| ancestry.iter().find(|token| token.state == state));
-        let [spent, spent_today, spent_this_month] =
-            Cap::ALL.map(|cap| cap.used(Counter::read(values[1].as_ref()), now_ms));
         TokenView {
             id: token.id.clone(),
             name: token.name.clone(),
@@ -154,10 +122,10 @@ async fn views(caller: &Caller, ids: &[TokenId]) -> Result<Vec<TokenView>> {
             per_call: token.per_call,
             per_day: token.per_day,
             per_month: token.per_month,
-            spent,
-            spent_today,
-            spent_this_month,
-            remaining_usdc: Allowance::from_values(ancestry, &values, now_ms).remaining_usdc,
+            spent: Cap::Total.used(used[0], now_ms),
+            spent_today: Cap::Day.used(used[0], now_ms),
+            spent_this_month: Cap::Month.used(used[0], now_ms),
+            remaining_usdc: allowance.remaining_usdc,
             rate_per_minute: token.rate_per_minute,
             services: token.services.clone(),
             delegate: token.delegate,
@@ -168,55 +136,57 @@ async fn views(caller: &Caller, ids: &[TokenId]) -> Result<Vec<TokenView>> {
             expires_at: rfc3339(token.expires_at_ms),
         }
     };
-    Ok(ancestries.iter().map(view).collect())
+    Ok(ancestries.iter().zip(uses).map(view).collect())
 }
 
-pub async fn list(caller: &Caller, wanted: TokenFilter) -> Result<Page<TokenView>> {
-    let (account, own) = authority(caller, Permission::Read).await?;
-    let branch = own.first().map(|token| token_path(token));
-    let filter = Filter {
-        tag_prefix: branch.as_deref(),
-        due_after_ms: (wanted.live == Some(true)).then(|| caller.hub().now_ms()),
-        ..Filter::account(account)
-    };
+pub async fn list(caller: &AsMemberOrToken<Read>, wanted: TokenFilter) -> Result<Page<TokenView>> {
+    let mut filter = Filter::<TokenRecord>::account(&caller.account);
+    if let Some(own) = own_ancestry(caller).await?.first() {
+        filter = filter.branch(own);
+    }
+    if wanted.live == Some(true) {
+        filter = filter.live(caller.now_ms());
+    }
     let page = caller
         .database()
-        .list::<Token>(filter, wanted.cursor.as_deref(), page_size(wanted.limit)?)
+        .list(&filter, wanted.cursor.as_deref(), page_size(wanted.limit)?)
         .await?
         .map(|token| token.id);
     Ok(Page { items: views(caller, &page.items).await?, next_cursor: page.next_cursor })
 }
 
 /// The token `id` and its ancestors, if it is the account's, or the calling token, or below that.
-async fn within_reach(caller: &Caller, permission: Permission, id: &str) -> Result<Arc<Ancestry>> {
-    let (account, own) = authority(caller, permission).await?;
-    let ancestry = caller.hub().books.lineage(account, &id.into()).await?.map(|lineage| lineage.ancestry);
+async fn within_reach<P: May>(caller: &AsMemberOrToken<P>, id: &str) -> Result<Arc<Ancestry>> {
+    let own = own_ancestry(caller).await?;
+    let ancestry = caller.books().lineage(&caller.account, &id.into()).await?.map(|lineage| lineage.ancestry);
     let reaches =
         |ancestry: &Arc<Ancestry>| own.first().is_none_or(|own| ancestry.iter().any(|token| token.id == own.id));
     ancestry.filter(reaches).ok_or_else(|| Error::not_found("token", id))
 }
 
-pub async fn get(caller: &Caller, id: &str) -> Result<TokenView> {
-    within_reach(caller, Permission::Read, id).await?;
-    Ok(views(caller, &[id.into()]).await?.remove(0))
+pub async fn get(caller: &AsMemberOrToken<Read>, id: &str) -> Result<TokenView> {
+    within_reach(caller, id).await?;
+    view(caller, id.into()).await
 }
 
+/// `change` is given the token and its ancestors.
 async fn edit(
-    caller: &Caller,
+    caller: &AsMemberOrToken<Build>,
     id: &str,
     action: &str,
     change: impl Fn(&mut Token, &Ancestry) -> Result<()>,
 ) -> Result<TokenView> {
-    let ancestry = within_reach(caller, Permission::Build, id).await?;
-    let token = caller.hub().books.change_token(&id.into(), |token| change(token, &ancestry[1..])).await?;
-    if token != *ancestry[0] {
-        caller.log(&token.account, action, &format!("{id}{}", changed_fields(&ancestry[0], &token))).await;
-    }
-    Ok(views(caller, &[token.id]).await?.remove(0))
+    let ancestry = within_reach(caller, id).await?;
+    let describe = |before: &Token, after: &Token| {
+        Some(caller.change(&caller.account, action, format!("{id}{}", changed_fields(before, after))))
+    };
+    let token = caller.books().change_token(&id.into(), |token| change(token, &ancestry[1..]), describe).await?;
+    view(caller, token.id).await
 }
 
 fn changed_fields(before: &Token, after: &Token) -> String {
-    let (before, after) = (crate::json::json_value(before), crate::json::json_value(after));
+    let before = json_value(before);
+    let after = json_value(after);
     let changed = after
         .as_object()
         .into_iter()
@@ -225,7 +195,7 @@ fn changed_fields(before: &Token, after: &Token) -> String {
     changed.map(|(name, value)| format!(" {name}={value}")).collect()
 }
 
-pub async fn change(caller: &Caller, id: &str, change: TokenChange) -> Result<TokenView> {
+pub async fn change(caller: &AsMemberOrToken<Build>, id: &str, change: TokenChange) -> Result<TokenView> {
     if caller.token().is_some_and(|claims| *claims.jti == *id) {
         return Err(Error::new(
             Code::Forbidden,
@@ -248,16 +218,17 @@ pub async fn change(caller: &Caller, id: &str, change: TokenChange) -> Result<To
     .await
 }
 
-pub async fn pause(caller: &Caller, id: &str) -> Result<TokenView> {
+pub async fn pause(caller: &AsMemberOrToken<Build>, id: &str) -> Result<TokenView> {
     edit(caller, id, "token.paused", |token, _| {
-        let by_token = caller.token().is_some() && (token.state == TokenState::Active || token.paused_by_token);
-        (token.state, token.paused_by_token) = (TokenState::Paused, by_token);
+        token.paused_by_token =
+            caller.token().is_some() && (token.state == TokenState::Active || token.paused_by_token);
+        token.state = TokenState::Paused;
         Ok(())
     })
     .await
 }
 
-pub async fn resume(caller: &Caller, id: &str) -> Result<TokenView> {
+pub async fn resume(caller: &AsMemberOrToken<Build>, id: &str) -> Result<TokenView> {
     edit(caller, id, "token.resumed", |token, _| {
         if token.state == TokenState::Active {
             return Ok(());
@@ -269,15 +240,17 @@ pub async fn resume(caller: &Caller, id: &str) -> Result<TokenView> {
             ));
         }
         if token.braked_at_ms.take().is_some() {
-            token.brake_from_ms = caller.hub().now_ms();
+            token.brake_from_ms = caller.now_ms();
         }
-        (token.state, token.paused_because, token.paused_by_token) = (TokenState::Active, None, false);
+        token.state = TokenState::Active;
+        token.paused_because = None;
+        token.paused_by_token = false;
         Ok(())
     })
     .await
 }
 
-pub async fn revoke(caller: &Caller, id: &str) -> Result<TokenView> {
+pub async fn revoke(caller: &AsMemberOrToken<Build>, id: &str) -> Result<TokenView> {
     edit(caller, id, "token.revoked", |token, _| {
         token.state = TokenState::Revoked;
         Ok(())

@@ -130,7 +130,7 @@ impl NewToken {
     pub(super) fn apply(self, token: &mut Token) -> Result<()> {
         if let Some(seconds) = self.expires_in_seconds {
             if !(1..=LIFETIME_MAX_S).contains(&seconds) {
-                return Err(Error::invalid("`expiresInSeconds` must be from one second to ten years."));
+                return Err(Error::of_field("expiresInSeconds", " must be from one second to ten years."));
             }
             token.expires_at_ms = token.created_at_ms + i64::from(seconds) * SECOND_MS;
         }
@@ -181,23 +181,26 @@ impl TokenChange {
         if self.name.is_some() {
             token.name = short_text("name", self.name)?;
         }
-        let is_service_id = |id: &ServiceId| id.contains('_') && id.len() <= 64;
-        Err(Error::invalid(match token {
-            Token { rate_per_minute: Some(0), .. } => {
-                "`ratePerMinute` must be 1 or more. To stop a token, pause it.".into()
-            }
-            Token { brake: Brake { repeats_per_minute: Some(0), .. }, .. } => {
-                "`brake.repeatsPerMinute` must be 1 or more.".into()
-            }
-            Token { services: Some(ids), .. }
-                if !(1..=SERVICES_MAX).contains(&ids.len()) || !ids.iter().all(is_service_id) =>
-            {
-                format!("`services` takes 1 to {SERVICES_MAX} ids such as `demo_fx`. Leave it out to allow all.")
-            }
-            _ if json_bytes(&token.labels).len() > LABELS_MAX_BYTES => {
-                format!("`labels` take at most {LABELS_MAX_BYTES} bytes as JSON.")
-            }
-            _ => return Ok(()),
-        }))
+        check_limits(token)
     }
+}
+
+fn check_limits(token: &Token) -> Result<()> {
+    let is_service_id = |id: &ServiceId| id.contains('_') && id.len() <= 64;
+    let is_service_list =
+        |ids: &Vec<ServiceId>| (1..=SERVICES_MAX).contains(&ids.len()) && ids.iter().all(is_service_id);
+    if token.rate_per_minute == Some(0) {
+        return Err(Error::of_field("ratePerMinute", " must be 1 or more. To stop a token, pause it."));
+    }
+    if token.brake.repeats_per_minute == Some(0) {
+        return Err(Error::of_field("brake.repeatsPerMinute", " must be 1 or more."));
+    }
+    if !token.services.as_ref().is_none_or(is_service_list) {
+        let problem = format!(" takes 1 to {SERVICES_MAX} ids such as `demo_fx`. Leave it out to allow all.");
+        return Err(Error::of_field("services", problem));
+    }
+    if json_bytes(&token.labels).len() > LABELS_MAX_BYTES {
+        return Err(Error::of_field("labels", format!(" take at most {LABELS_MAX_BYTES} bytes as JSON.")));
+    }
+    Ok(())
 }

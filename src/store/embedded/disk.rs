@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
 use crate::ledger::batch::Cell;
 use crate::ledger::{Key, Space};
-use crate::store::{Chunk, Head};
+use crate::store::types::{Chunk, Head, StoreError};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -27,6 +27,10 @@ const SCHEMA: &str = "
 
 type Changed = Vec<(Key, Option<Cell>)>;
 
+pub fn unreadable(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Unreachable(format!("the embedded ledger failed: {cause}"))
+}
+
 pub struct Commit {
     pub head: Head,
     pub checkpoint: bool,
@@ -36,7 +40,9 @@ pub struct Commit {
     pub journal_lines: Vec<u8>,
 }
 
-pub struct Disk(Connection);
+pub struct Disk {
+    connection: Connection,
+}
 
 impl Disk {
     pub fn open(path: &Path) -> Result<Self> {
@@ -54,19 +60,19 @@ impl Disk {
         if format < FORMAT {
             connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"))?;
         }
-        Ok(Self(connection))
+        Ok(Self { connection })
     }
 
     /// Each commit empties a reader's cache, so it gets a small one.
     pub fn open_reader(path: &Path) -> Result<Self> {
         let reader = Self::open(path)?;
-        reader.0.pragma_update(None, "cache_size", -128)?;
+        reader.connection.pragma_update(None, "cache_size", -128)?;
         Ok(reader)
     }
 
     /// Folds in whatever the redo log still holds.
     pub fn recover(&mut self) -> Result<Head> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let saved: Option<String> = transaction.query_row("SELECT head FROM head", [], |row| row.get(0)).optional()?;
         let mut head: Head = saved.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
         let last: Option<i64> = transaction.query_row("SELECT MAX(last_seq) FROM journal", [], |row| row.get(0))?;
@@ -85,7 +91,7 @@ impl Disk {
     }
 
     pub fn commit(&mut self, commit: &Commit, now_ms: i64) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         if !commit.journal_lines.is_empty() {
             // A commit that reported failure may still have landed; its retry then repeats these lines.
             let sql = "INSERT OR REPLACE INTO journal VALUES (?, ?)";
@@ -96,7 +102,7 @@ impl Disk {
             transaction.execute("DELETE FROM journal WHERE last_seq < ?", [commit.head.archived])?;
         }
         let (to_save, to_log): (Vec<_>, Vec<_>) =
-            commit.cells.iter().partition(|(key, _)| commit.checkpoint || key.0 == Space::Timed);
+            commit.cells.iter().partition(|(key, _)| commit.checkpoint || key.space == Space::Timed);
         if !to_save.is_empty() {
             save(&transaction, to_save.iter().map(|(key, cell)| (key, cell.as_ref())))?;
             // Twice as many as were saved keeps up with any load, in steps too small to hold up a call.
@@ -117,7 +123,7 @@ impl Disk {
     }
 
     pub fn replace(&mut self, head: &Head, cells: &[(Key, Cell)]) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         transaction
             .execute_batch("DELETE FROM redo; DELETE FROM journal; DELETE FROM cells WHERE expires_at_ms = 0")?;
         save(&transaction, cells.iter().map(|(key, cell)| (key, Some(cell))))?;
@@ -125,21 +131,35 @@ impl Disk {
         Ok(transaction.commit()?)
     }
 
+    pub fn save_head(&mut self, head: &Head) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        save_head(&transaction, head)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn keys_in(&self, space: Space) -> Result<Vec<Key>> {
+        let mut query = self.connection.prepare("SELECT name FROM cells WHERE space = ?")?;
+        let rows = query.query_map([space as u8], |row| Ok(Key::new(space, &row.get::<_, String>(0)?)))?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+
     pub fn cell(&self, key: &Key) -> Result<Option<Cell>> {
-        let mut query = self.0.prepare_cached("SELECT value, expires_at_ms FROM cells WHERE space = ? AND name = ?")?;
-        Ok(query.query_row(params![key.0 as u8, key.1.as_str()], read_cell).optional()?)
+        let mut query =
+            self.connection.prepare_cached("SELECT value, expires_at_ms FROM cells WHERE space = ? AND name = ?")?;
+        Ok(query.query_row(params![key.space as u8, key.name.as_str()], read_cell).optional()?)
     }
 
     pub fn cells_in(&self, space: Space) -> Result<Vec<(Key, Cell)>> {
-        let mut query = self.0.prepare("SELECT value, expires_at_ms, name FROM cells WHERE space = ?")?;
+        let mut query = self.connection.prepare("SELECT value, expires_at_ms, name FROM cells WHERE space = ?")?;
         let rows =
-            query.query_map([space as u8], |row| Ok((Key(space, row.get::<_, String>(2)?.into()), read_cell(row)?)))?;
+            query.query_map([space as u8], |row| Ok((Key::new(space, &row.get::<_, String>(2)?), read_cell(row)?)))?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     pub fn chunks(&self, from_seq: i64, chunks_max: usize) -> Result<Vec<Chunk>> {
-        let mut query =
-            self.0.prepare_cached("SELECT last_seq, lines FROM journal WHERE last_seq >= ? ORDER BY 1 LIMIT ?")?;
+        let mut query = self
+            .connection
+            .prepare_cached("SELECT last_seq, lines FROM journal WHERE last_seq >= ? ORDER BY 1 LIMIT ?")?;
         let rows = query.query_map([from_seq, chunks_max as i64], |row| {
             Ok(Chunk { last_seq: row.get(0)?, lines: row.get::<_, Vec<u8>>(1)?.into() })
         })?;
@@ -156,7 +176,7 @@ fn save<'a>(transaction: &Transaction<'_>, cells: impl Iterator<Item = (&'a Key,
         "INSERT INTO cells VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET expires_at_ms = ?3, value = ?4",
     )?;
     let mut delete = transaction.prepare_cached("DELETE FROM cells WHERE space = ? AND name = ?")?;
-    for (Key(space, name), cell) in cells {
+    for (Key { space, name }, cell) in cells {
         match cell {
             Some(cell) => put.execute(params![*space as u8, name.as_str(), cell.expires_at_ms, &cell.value[..]])?,
             None => delete.execute(params![*space as u8, name.as_str()])?,

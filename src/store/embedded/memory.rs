@@ -4,11 +4,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
-use super::disk::{Commit, Disk};
-use super::unreadable;
+use super::disk::{Commit, Disk, unreadable};
 use crate::ledger::batch::{Cell, evaluate};
 use crate::ledger::{Batch, Key, Outcome, Space};
-use crate::store::{Head, StoreError, StoreResult};
+use crate::store::types::{Head, StoreError, StoreResult};
 
 /// Past this many cached values, those that are on disk are forgotten.
 const CACHED_MAX: usize = 1_000_000;
@@ -75,19 +74,19 @@ impl Memory {
     pub fn read(&mut self, key: &Key, now_ms: i64) -> StoreResult<Option<Bytes>> {
         let live = |cell: &Option<Cell>| {
             cell.as_ref()
-                .filter(|cell| key.0 != Space::Timed || cell.expires_at_ms > now_ms)
+                .filter(|cell| key.space != Space::Timed || cell.expires_at_ms > now_ms)
                 .map(|cell| cell.value.clone())
         };
-        let space = &mut self.spaces[key.0 as usize];
+        let space = &mut self.spaces[key.space as usize];
         if let Some(slot) = space.get(key) {
             return Ok(live(&slot.cell));
         }
-        if key.0 == Space::Holds {
+        if key.space == Space::Holds {
             return Ok(None);
         }
         let cell = self.reader.cell(key).map_err(unreadable)?;
         let value = live(&cell);
-        if key.0 == Space::State {
+        if key.space == Space::State {
             space.insert(key.clone(), Slot { cell, on_disk: true, ..Slot::default() });
         }
         Ok(value)
@@ -113,8 +112,8 @@ impl Memory {
     }
 
     fn write(&mut self, key: Key, cell: Option<Cell>) {
-        let new = || Slot { on_disk: key.0 != Space::Holds, ..Slot::default() };
-        let slot = self.spaces[key.0 as usize].entry(key.clone()).or_insert_with(new);
+        let new = || Slot { on_disk: key.space != Space::Holds, ..Slot::default() };
+        let slot = self.spaces[key.space as usize].entry(key.clone()).or_insert_with(new);
         slot.cell = cell;
         if !std::mem::replace(&mut slot.unlogged, true) {
             self.unlogged.push(key);
@@ -151,14 +150,15 @@ impl Memory {
         }
         let mut cells = Vec::with_capacity(self.unlogged.len());
         for key in self.unlogged.drain(..) {
-            let space = &mut self.spaces[key.0 as usize];
+            let space = &mut self.spaces[key.space as usize];
             let Some(slot) = space.get_mut(&key) else { continue };
             if slot.cell.is_none() && !slot.on_disk {
                 space.remove(&key);
                 continue;
             }
-            (slot.unlogged, slot.on_disk) = (false, true);
-            let is_saved_at_once = key.0 == Space::Timed;
+            slot.unlogged = false;
+            slot.on_disk = true;
+            let is_saved_at_once = key.space == Space::Timed;
             if !is_saved_at_once && !std::mem::replace(&mut slot.unsaved, true) {
                 self.unsaved.push(key.clone());
             }
@@ -168,7 +168,7 @@ impl Memory {
         }
         if checkpoint {
             for key in self.unsaved.drain(..) {
-                let Some(slot) = self.spaces[key.0 as usize].get_mut(&key) else { continue };
+                let Some(slot) = self.spaces[key.space as usize].get_mut(&key) else { continue };
                 slot.unsaved = false;
                 cells.push((key, slot.cell.clone()));
             }
@@ -192,7 +192,7 @@ impl Memory {
             }
             self.journal_lines.extend(later);
             for (key, _) in commit.cells {
-                let current = self.spaces[key.0 as usize].get(&key).and_then(|slot| slot.cell.clone());
+                let current = self.spaces[key.space as usize].get(&key).and_then(|slot| slot.cell.clone());
                 self.write(key, current);
             }
         } else {

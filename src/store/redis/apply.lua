@@ -1,9 +1,10 @@
 #!lua
 -- Applies a group of batches, each whole or not at all. `ledger/batch.rs` is the same machine in Rust.
 -- KEYS: the state hash, the holds hash, the journal stream, this writer's last reply, then the expiring keys.
--- ARGV: the group's number, its deadline, the trusted epoch, the archive's cursor, then what `group.rs` packs.
+-- ARGV: the group's number, its deadline, the trusted epoch, the least that the journal must reach, then
+-- what `group.rs` packs.
 local ARGV, call, read, pack = ARGV, redis.call, struct.unpack, struct.pack
-local number, deadline_ms, epoch, cursor = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
+local number, deadline_ms, epoch, min_seq = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 local state_names, hold_names = cmsgpack.unpack(ARGV[5])
 local program, BEFORE_TEXTS = ARGV[6], 7
 local ABSENT, PRESENT, EQUALS, BACKLOG, ADD, PUT, DELETE = 1, 2, 3, 4, 5, 6, 7
@@ -13,7 +14,8 @@ local ZERO = pack(COUNTER, 0, 0, 0, 0, 0, 0)
 -- A slot is a key's place in `values`: three numbers of the store's own, state, then holds, then expiring keys.
 local values = call('HMGET', KEYS[1], unpack(state_names))
 local seq, archived = tonumber(values[2]), tonumber(values[3])
-if values[1] ~= epoch or seq < cursor then return redis.error_reply('UNTRUSTED') end
+-- An error's first word is its code only if more words follow. Otherwise Redis puts `ERR` before it.
+if values[1] ~= epoch or seq < min_seq then return redis.error_reply('UNTRUSTED the ledger has changed or gone back') end
 
 -- A writer sends one group at a time, so its last reply is all that a resend needs, and anything older is late.
 local last = call('GET', KEYS[4])
@@ -21,7 +23,7 @@ local last_number = last and read('<d', last) or 0
 if last_number == number then return last end
 local time = call('TIME')
 if last_number > number or time[1] * 1000 + math.floor(time[2] / 1000) > deadline_ms then
-  return redis.error_reply('LATE')
+  return redis.error_reply('LATE this group is no longer awaited')
 end
 
 local last_state, last_hold = #state_names, #state_names + #hold_names
@@ -130,7 +132,7 @@ for index = 5, #KEYS do
     call('DEL', KEYS[index])
   end
 end
-counters[0] = pack('<d', number) .. cmsgpack.pack(refusals)
+counters[0] = pack('<dd', number, seq + line_count) .. cmsgpack.pack(refusals)
 local reply = table.concat(counters, '', 0, counter_count)
 call('SET', KEYS[4], reply, 'EX', '600')
 return reply

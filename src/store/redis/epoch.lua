@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Changes that must not cross an epoch. KEYS: state, holds, journal, staged state, staged holds. ARGV: step, epoch, seq.
+-- Changes that must not cross an epoch.
+-- KEYS: state, holds, journal, staged state, staged holds. ARGV: step, epoch, entry number, format.
 local step, epoch = ARGV[1], tonumber(ARGV[2])
 local current = tonumber(redis.call('HGET', KEYS[1], '#epoch') or 0)
 if step == 'probe' then
@@ -15,6 +16,8 @@ elseif step == 'trim' and current == epoch then
   end
 elseif step == 'fence' and math.abs(current) < epoch then
   redis.call('HSET', KEYS[1], '#epoch', -epoch)
+elseif step == 'reopen' and current == -epoch and redis.call('HGET', KEYS[1], '#seq') == ARGV[3] then
+  redis.call('HSET', KEYS[1], '#epoch', epoch, '#format', ARGV[4])
 elseif step == 'install' and current == -epoch then
   redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
   redis.call('RENAME', KEYS[4], KEYS[1])

@@ -1,120 +1,37 @@
-//! One connection to the primary that holds the ledger, found directly, through Sentinel, or by a cluster's redirect.
-//! It never resends by itself, so its users always know when a command may have run twice.
+//! The ledger's commands on one Redis connection. The state is one hash, the holds another and the journal a stream.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::LazyLock;
 
-use parking_lot::Mutex;
-
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult,
-};
+use redis::{FromRedisValue, Pipeline, RedisError, RedisResult, Script};
 
-use crate::config::Settings;
-use crate::error::{Error, Result};
+use super::group::Packed;
+use super::names::{HOLDS, JOURNAL, STATE, staging_keys, timed_key};
+use crate::ledger::batch::Cell;
+use crate::ledger::{Key, Space};
+use crate::store::shared::link::{Applied, Group, Link, NotApplied, Reply, Step};
+use crate::store::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+const PAGE_SIZE: usize = 1000;
 
-#[derive(Clone)]
-pub struct RedisAddress {
-    primary: ConnectionInfo,
-    /// The one that answered last is first.
-    sentinels: Arc<Mutex<Vec<ConnectionInfo>>>,
-    sentinel_name: String,
-    authority_pem: Option<Vec<u8>>,
-}
+static APPLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("apply.lua")));
+static EPOCH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("epoch.lua")));
 
-#[derive(Clone)]
-pub struct Link {
+pub struct RedisLink {
     pub connection: MultiplexedConnection,
     /// The server's `run_id`; empty if `INFO` is denied.
     pub server: String,
 }
 
-impl RedisAddress {
-    pub fn new(url: &str, settings: &Settings) -> Result<Self> {
-        let parse = |url: &str| {
-            url.into_connection_info().map_err(|cause| {
-                Error::invalid(format!("A Redis URL is wrong: {cause}. Write it as redis://user:password@host:6379."))
-            })
-        };
-        let authority = settings.redis_ca_file.as_ref().map(|path| {
-            std::fs::read(path).map_err(|cause| Error::invalid(format!("Cannot read {}: {cause}.", path.display())))
-        });
-        Ok(Self {
-            primary: parse(url)?,
-            sentinels: Arc::new(Mutex::new(
-                settings.redis_sentinels.iter().map(|url| parse(url.expose())).collect::<Result<_>>()?,
-            )),
-            sentinel_name: settings.redis_sentinel_name.clone(),
-            authority_pem: authority.transpose()?,
-        })
-    }
+pub fn unreachable(cause: RedisError) -> StoreError {
+    StoreError::Unreachable(format!("Redis failed: {cause}"))
+}
 
-    pub(super) async fn connect(&self, probe_key: &str) -> RedisResult<Link> {
-        let mut connection = self.open(self.ask_sentinels().await?).await?;
-        if let Err(refusal) = redis::cmd("EXISTS").arg(probe_key).exec_async(&mut connection).await {
-            let redirect = refusal.redirect_node().and_then(|(node, _)| node.rsplit_once(':'));
-            let Some((host, Ok(port))) = redirect.map(|(host, port)| (host.to_owned(), port.parse())) else {
-                return Err(refusal);
-            };
-            connection = self.open(self.moved_to(host, port)).await?;
-        }
-        let server = info(&mut connection, "server").await?.remove("run_id").unwrap_or_default();
-        Ok(Link { connection, server })
-    }
-
-    async fn ask_sentinels(&self) -> RedisResult<ConnectionInfo> {
-        let (mut answer, mut sentinels) = (Ok(self.primary.clone()), self.sentinels.lock().clone());
-        for _ in 0..sentinels.len() {
-            answer = self.ask_sentinel(sentinels[0].clone()).await;
-            if answer.is_ok() {
-                *self.sentinels.lock() = sentinels;
-                break;
-            }
-            sentinels.rotate_left(1);
-        }
-        answer
-    }
-
-    async fn ask_sentinel(&self, sentinel: ConnectionInfo) -> RedisResult<ConnectionInfo> {
-        let mut question = redis::cmd("SENTINEL");
-        question.arg("get-master-addr-by-name").arg(&self.sentinel_name);
-        let address: Option<_> = question.query_async(&mut self.open(sentinel).await?).await?;
-        let unknown =
-            (ErrorKind::InvalidClientConfig, "Sentinel knows no primary by the name in STALLAGE_REDIS_SENTINEL_NAME");
-        address.map(|(host, port)| self.moved_to(host, port)).ok_or(unknown.into())
-    }
-
-    fn moved_to(&self, new_host: String, new_port: u16) -> ConnectionInfo {
-        let mut address = self.primary.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
-            // A cluster node that does not know its own name redirects to a bare port.
-            if !new_host.is_empty() {
-                *host = new_host;
-            }
-            *port = new_port;
-        }
-        self.primary.clone().set_addr(address)
-    }
-
-    async fn open(&self, target: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-        let target = target.set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
-        let client = match (&self.authority_pem, target.addr()) {
-            (Some(pem), ConnectionAddr::TcpTls { .. }) => Client::build_with_tls(
-                target,
-                redis::TlsCertificates { client_tls: None, root_cert: Some(pem.clone()) },
-            )?,
-            _ => Client::open(target)?,
-        };
-        let timeouts = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(REPLY_TIMEOUT));
-        client.get_multiplexed_async_connection_with_config(&timeouts).await
-    }
+fn parse<T: FromRedisValue>(value: redis::Value) -> StoreResult<T> {
+    redis::from_redis_value(value).map_err(|cause| unreachable(cause.into()))
 }
 
 /// One section of `INFO`; empty if the server refuses to tell.
@@ -124,4 +41,184 @@ pub async fn info(connection: &mut MultiplexedConnection, section: &str) -> Redi
         answer => answer?,
     };
     Ok(text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into())).collect())
+}
+
+fn epoch_step(step: &str, epoch: i64, seq: i64) -> Pipeline {
+    let mut call = EPOCH.key(&[STATE, HOLDS, JOURNAL]);
+    call.key(&staging_keys(epoch)).arg(step).arg(epoch).arg(seq).arg(FORMAT);
+    let mut commands = redis::pipe();
+    commands.load_script(&EPOCH).ignore().invoke_script(&call).ignore();
+    commands
+}
+
+impl RedisLink {
+    async fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> StoreResult<T> {
+        commands.query_async(&mut self.connection.clone()).await.map_err(unreachable)
+    }
+}
+
+impl Link for RedisLink {
+    fn server(&self) -> &str {
+        &self.server
+    }
+
+    fn apply<'a>(&'a self, group: &'a Group<'a>) -> BoxFuture<'a, Result<Applied, NotApplied>> {
+        Box::pin(async move {
+            let packed = Packed::new(group.batches);
+            let last_reply = timed_key(group.writer);
+            let mut call = APPLY.key(&[STATE, HOLDS, JOURNAL, &last_reply]);
+            call.key(&packed.timed)
+                .arg(group.number)
+                .arg(group.deadline_ms)
+                .arg(group.epoch)
+                .arg(group.min_seq)
+                .arg(&packed.names)
+                .arg(&packed.program)
+                .arg(&packed.texts);
+            let reply: RedisResult<Vec<u8>> = call.invoke_async(&mut self.connection.clone()).await;
+            let reply = reply.map_err(|failure| match failure.code() {
+                Some("UNTRUSTED") => NotApplied::Untrusted,
+                // The script writes last, so an error from the server means that nothing was written.
+                Some(_) => NotApplied::Failed(unreachable(failure)),
+                None => NotApplied::Failed(StoreError::Unknown(format!("Redis did not answer: {failure}"))),
+            })?;
+            let unreadable = || NotApplied::Failed(StoreError::Unknown("Redis gave an unreadable reply".into()));
+            packed.read_reply(&reply).ok_or_else(unreadable)
+        })
+    }
+
+    fn snapshot<'a>(&'a self, keys: &'a [Key], with_holds: bool) -> Reply<'a, Snapshot> {
+        Box::pin(async move {
+            let mut commands = redis::pipe();
+            commands.atomic().cmd("HMGET").arg(STATE).arg("#epoch").arg("#seq");
+            for Key { space, name } in keys {
+                match space {
+                    Space::State => commands.hget(STATE, name.as_str()),
+                    Space::Holds => commands.hget(HOLDS, name.as_str()),
+                    Space::Timed => commands.get(timed_key(name)),
+                };
+            }
+            if with_holds {
+                commands.hvals(HOLDS);
+            }
+            let mut replies: Vec<redis::Value> = self.query(&commands).await?;
+            let holds: Vec<Vec<u8>> = match replies.pop_if(|_| with_holds) {
+                Some(holds) => parse(holds)?,
+                None => Vec::new(),
+            };
+            let (epoch, seq): (Option<i64>, Option<i64>) = parse(replies.remove(0))?;
+            let values = replies.into_iter().map(|reply| Ok(parse::<Option<Vec<u8>>>(reply)?.map(Bytes::from)));
+            Ok(Snapshot {
+                epoch: epoch.unwrap_or_default(),
+                seq: seq.unwrap_or_default(),
+                values: values.collect::<StoreResult<_>>()?,
+                holds: holds.into_iter().map(Bytes::from).collect(),
+            })
+        })
+    }
+
+    fn state_keys(&self) -> Reply<'_, Vec<Key>> {
+        Box::pin(async move {
+            let mut keys = Vec::new();
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = redis::pipe();
+                scan.cmd("HSCAN").arg(STATE).arg(cursor).arg("COUNT").arg(PAGE_SIZE);
+                let ((next, fields),) = self.query::<((u64, Vec<(String, Vec<u8>)>),)>(&scan).await?;
+                let names = fields.iter().map(|(name, _)| name).filter(|name| !name.starts_with('#'));
+                keys.extend(names.map(|name| Key::new(Space::State, name)));
+                if next == 0 {
+                    return Ok(keys);
+                }
+                cursor = next;
+            }
+        })
+    }
+
+    fn head(&self) -> Reply<'_, (Head, i64)> {
+        type Fields = (Option<i64>, Option<String>, Option<i64>, Option<i64>, Option<i64>);
+        Box::pin(async move {
+            let mut commands = epoch_step("probe", 0, 0);
+            commands.cmd("HMGET").arg(STATE).arg(&["#format", "#owner", "#epoch", "#seq", "#archived"]).cmd("TIME");
+            let (fields, time): (Fields, (i64, i64)) = self.query(&commands).await?;
+            let (format, owner, epoch, seq, archived) = fields;
+            let (seconds, micros) = time;
+            let head = Head {
+                format: format.unwrap_or_default(),
+                owner: owner.unwrap_or_default(),
+                epoch: epoch.unwrap_or_default(),
+                seq: seq.unwrap_or_default(),
+                archived: archived.unwrap_or_default(),
+                server: self.server.clone(),
+                is_suspect: false,
+            };
+            Ok((head, seconds * 1000 + micros / 1000))
+        })
+    }
+
+    fn journal(&self, from_seq: i64, chunks_max: usize) -> Reply<'_, Vec<Chunk>> {
+        Box::pin(async move {
+            let mut range = redis::pipe();
+            range.cmd("XRANGE").arg(JOURNAL).arg(from_seq).arg("+").arg("COUNT").arg(chunks_max);
+            let (records,): (Vec<redis::Value>,) = self.query(&range).await?;
+            let chunk = |record| {
+                let (id, (_field, lines)): (String, (String, Vec<u8>)) = parse(record)?;
+                Ok(Chunk { last_seq: id.trim_end_matches("-0").parse().unwrap_or_default(), lines: lines.into() })
+            };
+            records.into_iter().map(chunk).collect()
+        })
+    }
+
+    fn step(&self, step: Step) -> Reply<'_, ()> {
+        let commands = match step {
+            Step::Trim { epoch, seq } => epoch_step("trim", epoch, seq),
+            Step::Fence { epoch } => epoch_step("fence", epoch, 0),
+            Step::Reopen { epoch, seq } => epoch_step("reopen", epoch, seq),
+        };
+        Box::pin(async move { self.query(&commands).await })
+    }
+
+    /// Writes the state under other keys, and then renames it into place.
+    fn install<'a>(&'a self, head: &'a Head, cells: &'a [(Key, Cell)]) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let [state, holds] = staging_keys(head.epoch);
+            for page in cells.chunks(PAGE_SIZE) {
+                let mut commands = redis::pipe();
+                for (Key { space, name }, Cell { value, expires_at_ms }) in page {
+                    match space {
+                        Space::State => commands.hset(&state, name.as_str(), &value[..]),
+                        Space::Holds => commands.hset(&holds, name.as_str(), &value[..]),
+                        Space::Timed => {
+                            commands.cmd("SET").arg(timed_key(name)).arg(&value[..]).arg("PXAT").arg(expires_at_ms)
+                        }
+                    };
+                }
+                self.query::<()>(&commands).await?;
+            }
+            let numbers =
+                [("#format", head.format), ("#epoch", head.epoch), ("#seq", head.seq), ("#archived", head.archived)];
+            self.query::<()>(redis::pipe().hset(&state, "#owner", &head.owner).hset_multiple(&state, &numbers)).await?;
+            self.query(&epoch_step("install", head.epoch, 0)).await
+        })
+    }
+
+    fn unsafe_setting(&self) -> Reply<'_, Option<String>> {
+        Box::pin(async move {
+            let info = info(&mut self.connection.clone(), "default").await.map_err(unreachable)?;
+            let major_version: Option<u32> =
+                info.get("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
+            Ok(match (major_version, info.get("maxmemory_policy")) {
+                (Some(..7), _) => Some("Redis is older than 7.0. Upgrade it, or use Valkey.".into()),
+                (_, Some(policy)) if policy != "noeviction" => Some(format!(
+                    "Redis may evict keys under `maxmemory-policy {policy}`, which would delete money. Set \
+                     `maxmemory-policy noeviction`."
+                )),
+                (_, Some(_)) => None,
+                (_, None) => {
+                    tracing::warn!("Redis hides its settings; make sure of `maxmemory-policy noeviction`");
+                    None
+                }
+            })
+        })
+    }
 }

@@ -11,12 +11,13 @@ use std::sync::LazyLock;
 use actix_web::web::{self, Data, Payload, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse};
 
-use self::route::{Route, Sent};
+use self::route::{Answered, Route, Sent};
+use super::connection::Connection;
 use super::response::error_head;
 use super::{discovery, request};
-use crate::actors::Worker;
 use crate::error::{Code, Error, Result};
 use crate::operations::Principal;
+use crate::web::site::Site;
 
 static DOCUMENT: LazyLock<serde_json::Value> = LazyLock::new(|| openapi::document(&table::routes()));
 
@@ -28,10 +29,8 @@ pub fn routes(config: &mut ServiceConfig) {
     // In this order a literal segment is tried before a placeholder in its place.
     for (path, routes) in by_path {
         let routes = Rc::new(routes);
-        config.route(
-            path,
-            web::route().to(move |request, payload, worker| handle(routes.clone(), request, payload, worker)),
-        );
+        config
+            .route(path, web::route().to(move |request, payload, site| handle(routes.clone(), request, payload, site)));
     }
     config.route("/openapi.json", web::get().to(async || discovery::public(&DOCUMENT)));
 }
@@ -40,20 +39,20 @@ async fn handle(
     routes: Rc<Vec<Route>>,
     request: HttpRequest,
     payload: Payload,
-    worker: Data<Worker>,
+    site: Data<Site>,
 ) -> Result<HttpResponse> {
     let Some(route) = routes.iter().find(|route| route.method == request.method().as_str()) else {
         let allowed = routes.iter().map(|route| route.method).collect::<Vec<_>>().join(", ");
         let refusal = Error::new(Code::MethodNotAllowed, format!("This route takes {allowed}."));
         return Ok(error_head(&refusal).insert_header(("allow", allowed)).json(refusal.body()));
     };
-    let caller = request::caller(&request, &worker).await?;
+    let caller = request::caller(&request, &site, route.purpose).await?;
     match caller.principal {
         Principal::Anonymous if !route.is_public => {
             return Err(caller.refusal("an API key, the admin key or a pay token"));
         }
         Principal::Anonymous if route.method != "GET" => {
-            worker.hub.limits.entry.check(&request::client_address(&request, &worker.hub))?
+            site.limits.entry.check(&request::client_address(&request, &site))?
         }
         _ => {}
     }
@@ -63,5 +62,7 @@ async fn handle(
         body: request::body(&request, payload, route.body_max_bytes).await?,
     };
     // A change that has begun is finished and logged, even if its client leaves.
-    worker.hub.calls.spawn_local((route.run)(caller, sent)).await.map_err(Error::internal)?
+    let Answered { response, result } = site.worker.finish((route.run)(caller, sent)).await?;
+    Connection::of(&request).sending(result);
+    Ok(response)
 }

@@ -43,7 +43,7 @@ pub fn document(routes: &[Route]) -> Value {
         }
         let content = match route.output {
             Some(describe) => json!({ "application/json": { "schema": describe(&mut generator) } }),
-            None => json!({ "text/csv": {}, "application/jsonl": {} }),
+            None => route.file_types.iter().map(|media_type| (*media_type, json!({}))).collect(),
         };
         operation["parameters"] = parameters.into();
         operation["responses"] = json!({ route.status.to_string(): { "description": "Done", "content": content }, "default": { "$ref": "#/components/responses/Error" } });

@@ -9,9 +9,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::books::DeliveryGuard;
 use crate::document;
 use crate::error::{Error, Result};
-use crate::operations::Caller;
+use crate::operations::{Caller, Grant, Purpose};
 use crate::web::request;
 use crate::web::response::inert;
 
@@ -24,8 +25,20 @@ pub struct Sent {
     pub body: Bytes,
 }
 
+pub struct Answered {
+    pub response: HttpResponse,
+    /// Set if the response carries a paid result.
+    pub result: Option<DeliveryGuard>,
+}
+
+impl From<HttpResponse> for Answered {
+    fn from(response: HttpResponse) -> Self {
+        Self { response, result: None }
+    }
+}
+
 pub type Describe = fn(&mut SchemaGenerator) -> Schema;
-type Run = Box<dyn Fn(Caller, Sent) -> LocalBoxFuture<'static, Result<HttpResponse>>>;
+type Run = Box<dyn Fn(Caller, Sent) -> LocalBoxFuture<'static, Result<Answered>>>;
 
 pub struct Route {
     pub method: &'static str,
@@ -34,12 +47,15 @@ pub struct Route {
     pub summary: &'static str,
     pub status: u16,
     pub is_public: bool,
+    pub purpose: Purpose,
     pub takes_idempotency_key: bool,
     pub body_max_bytes: usize,
     /// The query of a GET, and the body otherwise.
     pub input: Option<Describe>,
     /// Nothing for a file.
     pub output: Option<Describe>,
+    /// The media types that a file may have.
+    pub file_types: &'static [&'static str],
     pub run: Run,
 }
 
@@ -53,10 +69,12 @@ pub fn route(line: &'static str, summary: &'static str) -> Route {
         summary,
         status: 200,
         is_public: false,
+        purpose: Purpose::Any,
         takes_idempotency_key: false,
         body_max_bytes: BODY_MAX_BYTES,
         input: None,
         output: None,
+        file_types: &[],
         run,
     }
 }
@@ -68,6 +86,11 @@ pub fn schema_of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
 impl Route {
     pub fn public(self) -> Self {
         Self { is_public: true, ..self }
+    }
+
+    /// It only stops something, so its API key is checked even while the database is away.
+    pub fn sets_a_stop(self) -> Self {
+        Self { purpose: Purpose::Stop, ..self }
     }
 
     pub fn creates(self) -> Self {
@@ -83,48 +106,52 @@ impl Route {
         Self { body_max_bytes, ..self }
     }
 
-    pub fn responds(self, respond: impl AsyncFn(&Caller, Sent) -> Result<HttpResponse> + 'static) -> Self {
+    /// The caller must have the grant `G`, which is the type of the operation's first parameter.
+    pub fn responds<G: Grant>(self, respond: impl AsyncFn(&G, Sent) -> Result<Answered> + 'static) -> Self {
         let respond = Rc::new(respond);
         let run: Run = Box::new(move |caller, sent| {
             let respond = respond.clone();
-            Box::pin(async move { respond(&caller, sent).await })
+            Box::pin(async move { respond(&caller.grant()?, sent).await })
         });
         Self { run, ..self }
     }
 
-    pub fn answers<O: Serialize + JsonSchema>(
+    pub fn answers<G: Grant, O: Serialize + JsonSchema>(
         self,
-        operation: impl AsyncFn(&Caller, Sent) -> Result<O> + 'static,
+        operation: impl AsyncFn(&G, Sent) -> Result<O> + 'static,
     ) -> Self {
         let status = self.status;
         Self { output: Some(schema_of::<O>), ..self }
-            .responds(async move |caller, sent| Ok(inert(status).json(operation(caller, sent).await?)))
+            .responds(async move |caller: &G, sent| Ok(inert(status).json(operation(caller, sent).await?).into()))
     }
 
-    pub fn plain<O: Serialize + JsonSchema>(self, operation: impl AsyncFn(&Caller) -> Result<O> + 'static) -> Self {
-        self.answers(async move |caller, _| operation(caller).await)
-    }
-
-    pub fn by_id<O: Serialize + JsonSchema>(
+    pub fn plain<G: Grant, O: Serialize + JsonSchema>(
         self,
-        operation: impl AsyncFn(&Caller, &str) -> Result<O> + 'static,
+        operation: impl AsyncFn(&G) -> Result<O> + 'static,
     ) -> Self {
-        self.answers(async move |caller, sent| operation(caller, &sent.id).await)
+        self.answers(async move |caller: &G, _| operation(caller).await)
     }
 
-    pub fn with<I: DeserializeOwned + JsonSchema, O: Serialize + JsonSchema>(
+    pub fn by_id<G: Grant, O: Serialize + JsonSchema>(
         self,
-        operation: impl AsyncFn(&Caller, I) -> Result<O> + 'static,
+        operation: impl AsyncFn(&G, &str) -> Result<O> + 'static,
     ) -> Self {
-        self.by_id_with(async move |caller, _, input| operation(caller, input).await)
+        self.answers(async move |caller: &G, sent| operation(caller, &sent.id).await)
     }
 
-    pub fn by_id_with<I: DeserializeOwned + JsonSchema, O: Serialize + JsonSchema>(
+    pub fn with<G: Grant, I: DeserializeOwned + JsonSchema, O: Serialize + JsonSchema>(
         self,
-        operation: impl AsyncFn(&Caller, &str, I) -> Result<O> + 'static,
+        operation: impl AsyncFn(&G, I) -> Result<O> + 'static,
+    ) -> Self {
+        self.by_id_with(async move |caller: &G, _, input| operation(caller, input).await)
+    }
+
+    pub fn by_id_with<G: Grant, I: DeserializeOwned + JsonSchema, O: Serialize + JsonSchema>(
+        self,
+        operation: impl AsyncFn(&G, &str, I) -> Result<O> + 'static,
     ) -> Self {
         let is_query = self.method == "GET";
-        Self { input: Some(schema_of::<I>), ..self }.answers(async move |caller, sent| {
+        Self { input: Some(schema_of::<I>), ..self }.answers(async move |caller: &G, sent| {
             let input = if is_query { request::query(&sent.query) } else { json_object(&sent.body) };
             operation(caller, &sent.id, input?).await
         })

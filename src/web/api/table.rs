@@ -1,16 +1,15 @@
-//! Every REST route.
+//! Every REST route. Who may use one is decided by the grant that its operation takes; the summary only says so.
 
-use super::route::{Route, route, schema_of};
+use super::route::{Answered, Route, route, schema_of};
 use crate::catalog::Manifest;
 use crate::catalog::request::REQUEST_MAX_BYTES;
 use crate::document::DOCUMENT_MAX_BYTES;
-use crate::ledger::payout::PayoutState::{Approved, Paid, Rejected};
 use crate::operations::statements::StatementQuery;
 use crate::operations::{
     accounts, approvals, cards, catalog, charges, export, import, keys, members, operator, payouts, services,
-    statements, tokens, webhooks,
+    statements, tokens, transfers, webhooks,
 };
-use crate::web::{request, response};
+use crate::web::{proxy, request, response};
 
 pub fn routes() -> Vec<Route> {
     [for_anyone(), for_accounts(), for_buyers(), for_providers(), for_books(), for_the_operator()]
@@ -35,10 +34,8 @@ fn for_anyone() -> Vec<Route> {
 fn for_accounts() -> Vec<Route> {
     vec![
         route("GET /v1/account", "Any role: balance, held and earned").plain(accounts::own),
-        route("POST /v1/account/stop", "Owner: stop all of the account's spending")
-            .plain(async |caller| accounts::stop(caller, true).await),
-        route("POST /v1/account/resume", "Owner: lift the account's own stop")
-            .plain(async |caller| accounts::stop(caller, false).await),
+        route("POST /v1/account/stop", "Owner: stop all of the account's spending").sets_a_stop().plain(accounts::stop),
+        route("POST /v1/account/resume", "Owner: lift the account's own stop").plain(accounts::resume),
         route("POST /v1/account/checkouts", "Owner, finance: top up by card").creates_once().with(cards::checkout),
         route("GET /v1/changes", "Any role, operator: who changed what").with(accounts::changes),
         route("GET /v1/keys", "Owner: list API keys").plain(keys::list),
@@ -67,16 +64,16 @@ fn for_buyers() -> Vec<Route> {
         route("PATCH /v1/tokens/{id}", "Owner, developer, or a delegating ancestor: change limits")
             .by_id_with(tokens::change),
         route("DELETE /v1/tokens/{id}", "Owner, developer, or a delegating ancestor: revoke a branch")
+            .sets_a_stop()
             .by_id(tokens::revoke),
         route("POST /v1/tokens/{id}/pause", "Owner, developer, or a delegating ancestor: pause a branch")
+            .sets_a_stop()
             .by_id(tokens::pause),
         route("POST /v1/tokens/{id}/resume", "Owner, developer, or the ancestor that paused it: resume")
             .by_id(tokens::resume),
         route("GET /v1/approvals", "Any role: calls above a token's perCall").plain(approvals::list),
-        route("POST /v1/approvals/{id}/approve", "Owner: allow that one call")
-            .by_id(async |caller, id| approvals::decide(caller, id, true).await),
-        route("POST /v1/approvals/{id}/reject", "Owner: refuse that call")
-            .by_id(async |caller, id| approvals::decide(caller, id, false).await),
+        route("POST /v1/approvals/{id}/approve", "Owner: allow that one call").by_id(approvals::approve),
+        route("POST /v1/approvals/{id}/reject", "Owner: refuse that call").by_id(approvals::reject),
     ]
 }
 
@@ -95,9 +92,9 @@ fn for_providers() -> Vec<Route> {
             .by_id(services::days),
         route("DELETE /v1/services/{name}", "Owner, developer, operator: delete a service").by_id(services::delete),
         route("POST /v1/services/{name}/pause", "Owner, developer, operator: pause")
-            .by_id(async |caller, name| services::pause(caller, name, true).await),
-        route("POST /v1/services/{name}/resume", "Owner, developer, operator: resume")
-            .by_id(async |caller, name| services::pause(caller, name, false).await),
+            .sets_a_stop()
+            .by_id(services::pause),
+        route("POST /v1/services/{name}/resume", "Owner, developer, operator: resume").by_id(services::resume),
         route("PUT /v1/services/{name}/secret", "Owner, developer: replace the upstream's secret")
             .by_id_with(services::set_secret),
         route("POST /v1/services/{name}/signing-secret", "Owner, developer: rotate the request signing key")
@@ -109,20 +106,27 @@ fn for_providers() -> Vec<Route> {
 }
 
 fn for_books() -> Vec<Route> {
+    let result =
+        route("GET /v1/charges/{id}/result", "Its buyer or token: the result that a charge bought, while it is kept");
     let rows = route("GET /v1/statement/export", "Owner, finance, operator: a statement's rows, as CSV or JSON Lines");
     vec![
         route("GET /v1/charges", "Any role, operator, or a pay token for its own: list charges").with(charges::list),
         route("GET /v1/charges/{id}", "Its buyer, token or provider, operator: a charge and its receipt")
             .by_id(charges::get),
+        Route { file_types: &["*/*"], ..result }.responds(async |reader, sent| {
+            let (reply, guard) = charges::result(reader, &sent.id).await?;
+            Ok(Answered { response: proxy::result(reply), result: Some(guard) })
+        }),
         route("POST /v1/charges/{id}/refunds", "The provider's owner or finance, operator: refund")
             .creates_once()
             .by_id_with(charges::refund),
         route("GET /v1/statement", "Any role, operator: a statement for any period").with(statements::statement),
         route("GET /v1/statement/signed", "Owner, finance, operator: a statement signed over its rows")
             .with(export::signed),
-        Route { input: Some(schema_of::<StatementQuery>), ..rows }.responds(async |caller, sent| {
-            export::export(caller, request::query(&sent.query)?).await.map(response::download)
-        }),
+        Route { input: Some(schema_of::<StatementQuery>), file_types: &["text/csv", "application/jsonl"], ..rows }
+            .responds(async |caller, sent| {
+                export::export(caller, request::query(&sent.query)?).await.map(|file| response::download(file).into())
+            }),
         route("GET /v1/payouts", "Any role, operator: list payouts").with(payouts::list),
         route("GET /v1/payouts/available", "Any role: what can be paid out now").plain(payouts::available),
         route("POST /v1/payouts", "Owner, finance: ask for earnings or unspent deposits")
@@ -137,32 +141,28 @@ fn for_the_operator() -> Vec<Route> {
         route("GET /v1/accounts", "Operator: list accounts").with(accounts::list),
         route("GET /v1/accounts/{name}", "Operator: an account").by_id(accounts::get),
         route("PATCH /v1/accounts/{name}", "Operator: set a provider's fee").by_id_with(accounts::change),
-        route("POST /v1/accounts/{name}/credits", "Operator: add money").creates_once().by_id_with(accounts::credit),
+        route("POST /v1/accounts/{name}/credits", "Operator: add money").creates_once().by_id_with(transfers::credit),
+        route("POST /v1/accounts/{name}/corrections", "Operator: take back money, with a reason")
+            .creates_once()
+            .by_id_with(transfers::correct),
         route("POST /v1/accounts/{name}/keys", "Operator: a new owner's key, for an account that lost its own")
             .creates()
             .by_id(keys::recover),
         route("POST /v1/accounts/{name}/suspend", "Operator: stop its buying and selling")
-            .by_id(async |caller, name| accounts::suspend(caller, name, true).await),
-        route("POST /v1/accounts/{name}/resume", "Operator: lift a suspension")
-            .by_id(async |caller, name| accounts::suspend(caller, name, false).await),
+            .sets_a_stop()
+            .by_id(accounts::suspend),
+        route("POST /v1/accounts/{name}/resume", "Operator: lift a suspension").by_id(accounts::lift_suspension),
         route("GET /v1/reviews", "Operator: services that wait for review").plain(services::reviews),
-        route("POST /v1/reviews/{id}/approve", "Operator: put a version on sale")
-            .by_id_with(async |caller, id, verdict| services::review(caller, id, verdict, true).await),
-        route("POST /v1/reviews/{id}/reject", "Operator: turn a version down")
-            .by_id_with(async |caller, id, verdict| services::review(caller, id, verdict, false).await),
-        route("POST /v1/payouts/{id}/approve", "Operator: approve; USDC is then sent")
-            .by_id_with(async |caller, id, given| payouts::decide(caller, id, Approved, given).await),
-        route("POST /v1/payouts/{id}/reject", "Operator: give the money back")
-            .by_id_with(async |caller, id, given| payouts::decide(caller, id, Rejected, given).await),
-        route("POST /v1/payouts/{id}/paid", "Operator: record a payment made by hand")
-            .by_id_with(async |caller, id, given| payouts::decide(caller, id, Paid, given).await),
+        route("POST /v1/reviews/{id}/approve", "Operator: put a version on sale").by_id_with(services::approve),
+        route("POST /v1/reviews/{id}/reject", "Operator: turn a version down").by_id_with(services::reject),
+        route("POST /v1/payouts/{id}/approve", "Operator: approve; USDC is then sent").by_id_with(payouts::approve),
+        route("POST /v1/payouts/{id}/reject", "Operator: give the money back").by_id_with(payouts::reject),
+        route("POST /v1/payouts/{id}/paid", "Operator: record a payment made by hand").by_id_with(payouts::mark_paid),
         route("GET /v1/settlements", "Operator: wallet payments whose outcome is unknown").plain(operator::settlements),
         route("POST /v1/settlements/{id}/resolve", "Operator: say what the chain shows").by_id_with(operator::resolve),
         route("GET /v1/hub", "Operator: the hub's state").plain(operator::hub),
-        route("POST /v1/hub/stop", "Operator: stop every call and payout")
-            .plain(async |caller| operator::stop(caller, true).await),
-        route("POST /v1/hub/resume", "Operator: lift the hub's stop")
-            .plain(async |caller| operator::stop(caller, false).await),
+        route("POST /v1/hub/stop", "Operator: stop every call and payout").sets_a_stop().plain(operator::stop),
+        route("POST /v1/hub/resume", "Operator: lift the hub's stop").plain(operator::resume),
         route("GET /v1/audit", "Operator: check the live ledger against the journal").plain(operator::audit),
     ]
 }

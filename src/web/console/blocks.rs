@@ -3,6 +3,7 @@
 use super::chart::Chart;
 use super::form::{Button, Form};
 use super::visit::{Fields, Visit};
+use super::wording::for_people;
 use crate::error::Error;
 use crate::json::json_value;
 use crate::money::Amount;
@@ -233,8 +234,8 @@ impl Screen {
             _ => None,
         });
         match form {
-            Some(form) => form.refill(sent, &error.message),
-            None => self.blocks.insert(0, Block::problem(&error.message)),
+            Some(form) => form.refill(sent, error, for_people(error)),
+            None => self.blocks.insert(0, Block::problem(&for_people(error))),
         }
     }
 }

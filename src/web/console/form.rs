@@ -1,6 +1,7 @@
 //! Forms and their fields. Each posts to its own page, and names the action that it asks for.
 
 use super::visit::Fields;
+use crate::error::{Error, Fact};
 
 #[derive(Default)]
 pub struct Form {
@@ -157,21 +158,24 @@ impl Form {
             && self.subject == sent.raw("subject")
     }
 
-    /// Keeps what was typed, except passwords, and words the error with the form's own labels.
-    pub fn refill(&mut self, sent: &Fields, error: &str) {
-        let mut error = error.to_owned();
+    /// Keeps what was typed, except passwords. An error about one field marks it, and calls it by its label.
+    pub fn refill(&mut self, sent: &Fields, error: &Error, mut wording: String) {
         for field in &mut self.fields {
-            let named = format!("`{}`", field.name);
-            field.is_wrong = error.contains(&named);
-            error = error.replace(&named, field.label);
+            if let Some(Fact::WrongField { name, problem }) = error.fact.as_deref()
+                && name.rsplit('.').next() == Some(field.name)
+            {
+                field.is_wrong = true;
+                wording = [field.label, problem].concat();
+            }
             if field.kind != "password" {
                 field.value = sent.raw(field.name).into();
             }
         }
         for pick in &mut self.picks {
-            (pick.is_chosen, pick.price) =
-                (sent.text(&format!("sell.{}", pick.name)).is_some(), sent.raw(&format!("price.{}", pick.name)).into());
+            pick.is_chosen = sent.text(&format!("sell.{}", pick.name)).is_some();
+            pick.price = sent.raw(&format!("price.{}", pick.name)).into();
         }
-        (self.error, self.is_folded) = (Some(error.replace('`', "")), false);
+        self.error = Some(wording.replace('`', ""));
+        self.is_folded = false;
     }
 }

@@ -9,6 +9,7 @@ mod navigation;
 mod pages;
 mod posting;
 mod visit;
+mod wording;
 
 use actix_web::web::{self, Data, Payload, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
@@ -19,9 +20,9 @@ use self::done::Done;
 use self::pages::Page;
 use self::visit::Visit;
 use super::response::inert;
-use crate::actors::Worker;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fact, Result};
 use crate::text::percent_encoded;
+use crate::web::site::Site;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/console.css", "text/css", include_str!("assets/console.css")),
@@ -31,7 +32,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
 
 pub fn routes(config: &mut ServiceConfig) {
     for (path, page) in pages::ALL {
-        config.route(path, web::route().to(move |request, payload, worker| handle(page, request, payload, worker)));
+        config.route(path, web::route().to(move |request, payload, site| handle(page, request, payload, site)));
     }
     config
         .route("/statements/{file}", web::get().to(pages::download))
@@ -44,8 +45,8 @@ pub fn routes(config: &mut ServiceConfig) {
     }
 }
 
-async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data<Worker>) -> Result<HttpResponse> {
-    let mut visit = Visit::read(&request, &worker).await?;
+async fn handle(page: Page, request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
+    let mut visit = Visit::read(&request, &site).await?;
     let mut failure = None;
     if request.method() == "POST" {
         match posting::submit(page, &mut visit, &request, payload).await {
@@ -66,30 +67,17 @@ async fn handle(page: Page, request: HttpRequest, payload: Payload, worker: Data
     render(&visit, &screen, status)
 }
 
-/// The operations word their refusals for programs and agents, so the commonest are said again for people.
 fn problem(visit: &Visit, error: &Error) -> Screen {
-    let back = Block::link("/", "Back to the catalog");
-    match error.code {
-        Code::Forbidden if error.message.starts_with("This needs") => {
-            let needed = error.message.split_once("with the role ").map_or_else(
-                || "an operator".into(),
-                |(_, roles)| {
-                    format!(
-                        "a member of an account with the role {}",
-                        roles.split([';', ',']).next().unwrap_or_default()
-                    )
-                },
-            );
-            let other = Block::link(&sign_in_url(visit), "Sign in as someone else");
-            Screen::new("Not allowed", "", [Block::problem(&format!("This page is for {needed}.")), other])
-        }
-        Code::Forbidden => Screen::new("Not allowed", "", [Block::problem(&error.message), back]),
-        Code::UnknownService | Code::UnknownTool => {
-            Screen::new("Not found", "", [Block::problem("The catalog has no such service or tool."), back])
-        }
-        Code::NotFound => Screen::new("Not found", "", [Block::problem(&error.message), back]),
-        _ => Screen::new("That did not work", "", [Block::problem(&error.message), back]),
-    }
+    let title = match error.code {
+        Code::Forbidden => "Not allowed",
+        Code::NotFound | Code::UnknownService | Code::UnknownTool => "Not found",
+        _ => "That did not work",
+    };
+    let way_on = match error.fact.as_deref() {
+        Some(Fact::NeedsOperator | Fact::NeedsRole(_)) => Block::link(&sign_in_url(visit), "Sign in as someone else"),
+        _ => Block::link("/", "Back to the catalog"),
+    };
+    Screen::new(title, "", [Block::problem(&wording::for_people(error)), way_on])
 }
 
 fn sign_in_url(visit: &Visit) -> String {
@@ -105,11 +93,11 @@ fn refuse(visit: &Visit, error: &Error) -> Result<HttpResponse> {
 }
 
 /// A page for a browser, and JSON for anything else.
-pub async fn no_such_route(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
+pub async fn no_such_route(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
     if !super::request::header(&request, "accept").is_some_and(|accept| accept.contains("text/html")) {
         return Err(Error::new(Code::NotFound, "There is no such route. /openapi.json lists them."));
     }
-    refuse(&Visit::read(&request, &worker).await?, &Error::new(Code::NotFound, "There is no such page."))
+    refuse(&Visit::read(&request, &site).await?, &Error::new(Code::NotFound, "There is no such page."))
 }
 
 fn head(visit: &Visit, status: u16, login: Option<&str>) -> HttpResponseBuilder {

@@ -65,7 +65,7 @@ pub fn of(visit: &Visit) -> Navigation {
         }
         _ => {
             groups[0].1.push(("/sign-in", "Sign in"));
-            groups[0].1.extend((visit.hub().settings.signup == Signup::Open).then_some(("/sign-up", "Sign up")));
+            groups[0].1.extend((visit.site.settings.signup == Signup::Open).then_some(("/sign-up", "Sign up")));
             None
         }
     };

@@ -2,7 +2,6 @@
 //! outcome for the page that follows.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use actix_web::HttpRequest;
 use actix_web::web::Payload;
@@ -12,21 +11,16 @@ use super::done::Done;
 use super::pages::Page;
 use super::visit::Visit;
 use crate::auth::same_secret;
-use crate::clock::{DAY_MS, MINUTE_MS};
-use crate::database::models::SentForm;
 use crate::digest::Digest;
 use crate::document::DOCUMENT_MAX_BYTES;
 use crate::error::{Code, Error, Result};
-use crate::ids::Id;
+use crate::ids::FormId;
 use crate::json::{json_bytes, json_text};
-use crate::operations::{Principal, members};
+use crate::operations::{Principal, forms, members};
 use crate::web::request::{self, header};
 
 const ANONYMOUS_MAX_BYTES: usize = 256 << 10;
 const FIELDS_MAX: usize = 20_000;
-/// An outcome may hold a new secret, so it is shown only for a short while.
-const OUTCOME_SHOWN_MS: i64 = 5 * MINUTE_MS;
-const AWAIT_FIRST_SENDING: Duration = Duration::from_secs(130);
 
 async fn read_form(visit: &mut Visit, request: &HttpRequest, payload: Payload) -> Result<()> {
     let is_anonymous = matches!(visit.caller.principal, Principal::Anonymous);
@@ -66,71 +60,51 @@ pub async fn submit(page: Page, visit: &mut Visit, request: &HttpRequest, payloa
         ));
     }
     if matches!(visit.caller.principal, Principal::Anonymous) {
-        visit.hub().limits.entry.check(&visit.address)?;
+        visit.site.limits.entry.check(&visit.address)?;
     }
     let mut visit = visit.clone();
     // A form that was changed and sent again is a new request.
     let fields: BTreeMap<_, _> = visit.form.0.iter().collect();
-    let id = Id::derived(
-        "frm",
-        visit.hub().vault.derive(&[
-            "form",
-            &visit.form.required::<String>("key")?,
-            &json_text(&fields),
-            &Digest::of(&visit.file).hex(),
-        ]),
-    );
+    let form_key: String = visit.form.required("key")?;
+    let id = FormId::derived(visit.site.identity.vault.derive(&[
+        "form",
+        &form_key,
+        &json_text(&fields),
+        &Digest::of(&visit.file).hex(),
+    ]));
     visit.caller.idempotency_key = Some(id.to_string());
     // Once begun, it finishes and leaves its outcome, even if a second click has cancelled this request.
-    visit
-        .hub()
-        .calls
-        .clone()
-        .spawn_local(async move { act_once(page, &visit, id).await })
-        .await
-        .map_err(Error::internal)?
+    let worker = visit.site.worker.clone();
+    worker.finish(async move { act_once(page, &visit, &id).await }).await
 }
 
-async fn act_once(page: Page, visit: &Visit, id: Id) -> Result<Done> {
-    let (hub, database, started) = (visit.hub(), visit.caller.database(), std::time::Instant::now());
-    let mut sent =
-        SentForm { id, created_at_ms: hub.now_ms(), expires_at_ms: hub.now_ms() + DAY_MS, ..SentForm::default() };
-    while !database.insert(&sent).await? {
-        match database.get::<SentForm>(&sent.id).await?.filter(|first| first.outcome.is_some()) {
-            Some(first) => return Ok(opened(visit, &first).unwrap_or_else(|| Done::to(&visit.url))),
-            None if started.elapsed() > AWAIT_FIRST_SENDING => {
-                return Err(Error::new(
-                    Code::OutcomeUnknown,
-                    "This form was sent before. Check whether it took effect.",
-                ));
-            }
-            None => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
+async fn act_once(page: Page, visit: &Visit, id: &FormId) -> Result<Done> {
+    let caller = &visit.caller;
+    if !forms::is_first_sending(caller, id).await? {
+        return Ok(outcome(visit, id).await.unwrap_or_else(|| Done::to(&visit.url)));
     }
     let acted = match visit.form.raw("action") {
-        "sign-out" => members::sign_out(hub, &visit.login).await.map(|()| Done::to("/").signed_in(String::new())),
+        "sign-out" => members::sign_out(caller, &visit.login).await.map(|()| Done::to("/").signed_in(String::new())),
         action => page.act(visit, action).await,
     };
-    let Ok(mut done) = acted else { return database.take::<SentForm>(&sent.id).await.and(acted) };
+    let Ok(mut done) = acted else { return forms::forget(caller, id).await.and(acted) };
     if done.location.is_empty() {
         done.location = visit.url.clone();
     }
     if !done.notice.is_empty() {
-        done.location =
-            format!("{}{}done={}", done.location, if done.location.contains('?') { '&' } else { '?' }, sent.id);
+        done.location = format!("{}{}done={id}", done.location, if done.location.contains('?') { '&' } else { '?' });
     }
-    sent.outcome = Some(hub.vault.seal(&visit.csrf_token(), &json_bytes(&done)));
-    database.put(&sent).await.map(|()| done)
+    forms::finish(caller, id, &visit.csrf_token(), &json_bytes(&done)).await?;
+    Ok(done)
 }
 
-fn opened(visit: &Visit, sent: &SentForm) -> Option<Done> {
-    let sealed = sent.outcome.as_ref().filter(|_| visit.hub().now_ms() < sent.created_at_ms + OUTCOME_SHOWN_MS)?;
-    serde_json::from_slice(&visit.hub().vault.open(&visit.csrf_token(), sealed)?).ok()
+async fn outcome(visit: &Visit, id: &FormId) -> Option<Done> {
+    serde_json::from_slice(&forms::outcome(&visit.caller, id, &visit.csrf_token()).await?).ok()
 }
 
 /// Adds what the form that led here has to show.
 pub async fn show_outcome(visit: &Visit, screen: &mut Screen) -> Option<()> {
-    let done = opened(visit, &visit.caller.database().get(&visit.query.text("done")?).await.ok()??)?;
+    let done = outcome(visit, &visit.query.text("done")?.as_str().into()).await?;
     let forms =
         screen.blocks.iter_mut().filter_map(|block| if let Block::Form(form) = block { Some(form) } else { None });
     for field in forms.filter(|form| form.error.is_none()).flat_map(|form| &mut form.fields) {

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use actix_web::HttpRequest;
 use actix_web::cookie_0_18::time::Duration;
 use actix_web::cookie_0_18::{Cookie, SameSite};
+use actix_web::web::Data;
 use bytes::Bytes;
 
-use crate::actors::{Hub, Worker};
 use crate::auth::Permission;
 use crate::error::{Error, Result};
 use crate::ids::random_secret;
-use crate::operations::{Caller, Principal, members};
+use crate::money::Amount;
+use crate::operations::{Caller, Grant, members};
 use crate::web::request;
+use crate::web::site::Site;
 
 const LOGIN_COOKIE: &str = "stallage_login";
 /// Set for every browser, so that the sign-in form is protected too.
@@ -22,6 +23,7 @@ const BROWSER_COOKIE: &str = "stallage_browser";
 
 #[derive(Clone)]
 pub struct Visit {
+    pub site: Data<Site>,
     pub caller: Caller,
     pub address: IpAddr,
     pub path: String,
@@ -40,6 +42,29 @@ pub struct Visit {
 #[derive(Clone, Default)]
 pub struct Fields(pub HashMap<String, String>);
 
+/// What can be typed into a field. The error says what to type instead.
+pub trait FromField: Sized {
+    fn from_field(text: &str) -> Result<Self, String>;
+}
+
+impl FromField for String {
+    fn from_field(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl FromField for u32 {
+    fn from_field(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "write a whole number".into())
+    }
+}
+
+impl FromField for Amount {
+    fn from_field(text: &str) -> Result<Self, String> {
+        text.parse::<Self>().map_err(|problem| problem.to_string())
+    }
+}
+
 impl Fields {
     pub fn raw(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
@@ -50,20 +75,13 @@ impl Fields {
         Some(self.raw(name).trim().to_owned()).filter(|text| !text.is_empty())
     }
 
-    pub fn optional<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
-        self.text(name)
-            .map(|text| {
-                text.parse().map_err(|cause| {
-                    Error::invalid(
-                        format!("`{name}`: {cause}.").replace("invalid digit found in string", "write a whole number"),
-                    )
-                })
-            })
-            .transpose()
+    pub fn optional<T: FromField>(&self, name: &str) -> Result<Option<T>> {
+        let parsed = self.text(name).map(|text| T::from_field(&text)).transpose();
+        parsed.map_err(|problem| Error::of_field(name, format!(": {problem}.")))
     }
 
-    pub fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Error::invalid(format!("`{name}` is missing.")))
+    pub fn required<T: FromField>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| Error::of_field(name, " is missing."))
     }
 
     /// One of an enum's words.
@@ -84,25 +102,26 @@ impl Fields {
 }
 
 /// Over HTTPS the prefix keeps other subdomains from planting a cookie.
-fn cookie_name(hub: &Hub, name: &str) -> String {
-    [if hub.url().starts_with("https:") { "__Host-" } else { "" }, name].concat()
+fn cookie_name(site: &Site, name: &str) -> String {
+    [if site.url().starts_with("https:") { "__Host-" } else { "" }, name].concat()
 }
 
 impl Visit {
-    pub async fn read(request: &HttpRequest, worker: &Worker) -> Result<Self> {
-        let hub = &*worker.hub;
-        let cookie = |name| request.cookie_0_18(&cookie_name(hub, name)).map(|cookie| cookie.value().to_owned());
-        let (login, browser) = (cookie(LOGIN_COOKIE).unwrap_or_default(), cookie(BROWSER_COOKIE));
-        let caller = Caller::new(
-            worker,
-            if login.is_empty() { Principal::Anonymous } else { members::signed_in(hub, &login).await? },
-        );
-        request::limit(request, &caller)?;
+    pub async fn read(request: &HttpRequest, site: &Data<Site>) -> Result<Self> {
+        let cookie = |name| request.cookie_0_18(&cookie_name(site, name)).map(|cookie| cookie.value().to_owned());
+        let login = cookie(LOGIN_COOKIE).unwrap_or_default();
+        let browser = cookie(BROWSER_COOKIE);
+        let mut caller = site.operations.anonymous();
+        if !login.is_empty() {
+            caller.principal = members::signed_in(&caller, &login).await?;
+        }
+        request::limit(request, site, &caller)?;
         let kept: Vec<_> =
             request.query_string().split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("done=")).collect();
         Ok(Self {
+            site: site.clone(),
             caller,
-            address: request::client_address(request, hub),
+            address: request::client_address(request, site),
             path: request.path().into(),
             url: [request.path(), if kept.is_empty() { "" } else { "?" }, &kept.join("&")].concat(),
             id: request::placeholder(request),
@@ -115,16 +134,17 @@ impl Visit {
         })
     }
 
-    pub fn hub(&self) -> &Hub {
-        self.caller.hub()
+    /// The grant that an operation needs, if whoever is signed in has it.
+    pub fn grant<G: Grant>(&self) -> Result<G> {
+        self.caller.grant()
     }
 
     pub fn may(&self, permission: Permission) -> bool {
-        self.caller.account(permission).is_ok()
+        self.caller.may(permission)
     }
 
     pub fn csrf_token(&self) -> String {
-        self.hub().vault.derive(&["csrf", &self.browser, &self.login]).hex()
+        self.site.identity.vault.derive(&["csrf", &self.browser, &self.login]).hex()
     }
 
     /// Each rendered form has its own, by which a second sending is known.
@@ -149,11 +169,11 @@ impl Visit {
         let build = |(name, value): (&str, &str)| {
             let lifetime =
                 if value.is_empty() { Duration::ZERO } else { Duration::milliseconds(members::LOGIN_VALID_MS) };
-            let cookie = Cookie::build((cookie_name(self.hub(), name), value))
+            let cookie = Cookie::build((cookie_name(&self.site, name), value))
                 .path("/")
                 .http_only(true)
                 .same_site(SameSite::Lax);
-            cookie.secure(self.hub().url().starts_with("https:")).max_age(lifetime).to_string()
+            cookie.secure(self.site.url().starts_with("https:")).max_age(lifetime).to_string()
         };
         let browser = self.is_new_browser.then_some((BROWSER_COOKIE, self.browser.as_str()));
         browser.into_iter().chain(login.map(|login| (LOGIN_COOKIE, login))).map(build).collect()

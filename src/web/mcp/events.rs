@@ -1,42 +1,48 @@
 //! A request that is being answered. Once it reports progress or takes long, its answer becomes an event stream.
 
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use serde_json::{Number, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::wire::Reply;
-use crate::json::{json_bytes, json_value};
+use crate::books::DeliveryGuard;
+use crate::json::json_bytes;
+use crate::upstream::mcp::progress_for;
+use crate::web::connection::Connection;
 use crate::web::response::inert;
 
 /// A silent call is kept alive this often, for proxies that close idle connections.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub struct Answering {
-    pub answer: LocalBoxFuture<'static, Reply>,
+    pub answer: LocalBoxFuture<'static, Answered>,
     /// The client's progress token, and the provider's reports.
     pub progress: Option<(Value, mpsc::Receiver<Value>)>,
+}
+
+pub struct Answered {
+    pub reply: Reply,
+    /// Set if the reply carries a paid result.
+    pub result: Option<DeliveryGuard>,
+}
+
+impl From<Reply> for Answered {
+    fn from(reply: Reply) -> Self {
+        Self { reply, result: None }
+    }
 }
 
 pub enum Event {
     /// Progress, or a comment that says nothing.
     Meanwhile(Bytes),
-    Answer(Reply),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Report {
-    progress: Number,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    total: Option<Number>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
+    Answer(Answered),
 }
 
 /// Some clients drop an event that has no name.
@@ -49,10 +55,7 @@ impl Answering {
         let report = async {
             let (token, reports) = self.progress.as_mut()?;
             loop {
-                // Only these fields pass, so that a provider cannot speak as the hub.
-                let Ok(report) = Report::deserialize(reports.recv().await?) else { continue };
-                let mut params = json_value(&report);
-                params["progressToken"] = token.clone();
+                let Some(params) = progress_for(token, &reports.recv().await?) else { continue };
                 return Some(json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params }));
             }
         };
@@ -65,12 +68,15 @@ impl Answering {
         }
     }
 
-    pub fn into_stream(self, first: Bytes) -> HttpResponse {
-        let rest = stream::unfold(Some(self), async |answering| {
-            let mut answering = answering?;
+    pub fn into_stream(self, first: Bytes, connection: Rc<Connection>) -> HttpResponse {
+        let rest = stream::unfold(Some((self, connection)), async |state| {
+            let (mut answering, connection) = state?;
             match answering.next().await {
-                Event::Meanwhile(event) => Some((event, Some(answering))),
-                Event::Answer(reply) => Some((message(&reply.body), None)),
+                Event::Meanwhile(event) => Some((event, Some((answering, connection)))),
+                Event::Answer(Answered { reply, result }) => {
+                    connection.sending(result);
+                    Some((message(&reply.body), None))
+                }
             }
         });
         inert(200)

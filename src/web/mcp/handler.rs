@@ -8,11 +8,11 @@ use rmcp::model::{
 use serde_json::{Map, Value, json};
 
 use super::definitions::{self, CallArguments, DescribeArguments, arguments_as};
-use super::events::Answering;
+use super::events::{Answered, Answering};
 use super::visitor::Visitor;
 use super::wire::{Params, Reply, Request, Responder};
 use super::{own_tools, purchase, results};
-use crate::actors::call::{Answer, Call};
+use crate::call::{Answer, Call};
 use crate::error::{Code, Error, Result};
 use crate::json::json_value;
 use crate::ledger::token::check_live;
@@ -39,7 +39,8 @@ fn about() -> ServerConfig {
 impl Visitor {
     pub fn answer(self, Request { method, mut params, responder }: Request<'_>, takes_streams: bool) -> Answering {
         if method != "tools/call" {
-            let answer = Box::pin(self.describe(method.into_owned(), params, responder));
+            let method = method.into_owned();
+            let answer = Box::pin(async move { self.describe(method, params, responder).await.into() });
             return Answering { answer, progress: None };
         }
         let token = params.meta.as_mut().and_then(|meta| meta.shift_remove("progressToken"));
@@ -47,30 +48,32 @@ impl Visitor {
         let (progress, reports) = token.is_some().then(|| tokio::sync::mpsc::channel(PROGRESS_WAITING_MAX)).unzip();
         let answer = async move {
             let Some(name) = params.name else {
-                return responder.error(ErrorData::invalid_params("`params` needs the tool's `name`.", None));
+                return responder.error(ErrorData::invalid_params("`params` needs the tool's `name`.", None)).into();
             };
             let call = match self.wanted(&name, params.arguments.unwrap_or_default()).await {
-                Ok(Wanted::Free(result)) => return results::plain(&responder, &result, false),
+                Ok(Wanted::Free(result)) => return results::plain(&responder, &result, false).into(),
                 Ok(Wanted::Paid(wanted)) => purchase::call(&self, wanted, params.meta.unwrap_or_default()),
                 Err(refusal) => Err(refusal),
             };
-            let answer = match call {
-                Ok(call) => self.worker.call(Call { progress, ..call }).await,
+            let mut answer = match call {
+                Ok(call) => self.site.worker.call(Call { progress, ..call }).await,
                 Err(refusal) => refusal.into(),
             };
-            match answer {
+            let result = if let Answer::Served(served) = &mut answer { served.guard.take() } else { None };
+            let reply = match answer {
                 Answer::Failed(failed) if self.must_sign_in && failed.error.code == Code::TokenRevoked => {
                     responder.revoked()
                 }
-                answer => results::of_call(&self.worker.hub, &responder, answer, self.service.is_some()),
-            }
+                answer => results::of_call(&self.site, &responder, answer, self.service.is_some()),
+            };
+            Answered { reply, result }
         };
         Answering { answer: Box::pin(answer), progress: token.zip(reports) }
     }
 
     async fn is_revoked(&self) -> bool {
         let Ok(caller) = self.caller() else { return false };
-        let stop = check_live(&catalog::scope_of(&caller).await, self.worker.hub.now_ms());
+        let stop = check_live(&catalog::scope_of(&caller).await, self.site.now_ms());
         stop.is_err_and(|stop| stop.code == Code::TokenRevoked)
     }
 
@@ -93,7 +96,7 @@ impl Visitor {
             }
             "ping" if !responder.is_stateless() => Ok(ServerResult::empty(())),
             "tools/list" => (self.tools(params.cursor).await.map(ServerResult::ListToolsResult))
-                .map_err(|error| ErrorData::invalid_params(error.message.clone(), Some(error.body()))),
+                .map_err(|error| ErrorData::invalid_params(error.to_string(), Some(error.body()))),
             _ => {
                 let message = format!("There is no method `{}` here. The hub serves tools.", shortened(&method, 80));
                 Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, message, None))
@@ -103,8 +106,8 @@ impl Visitor {
     }
 
     fn caller(&self) -> Result<Caller> {
-        self.claims.as_ref().map_or(Ok(()), |claims| self.worker.hub.limits.browsing.check(&claims.sub))?;
-        Ok(Caller::new(&self.worker, self.claims.clone().map_or(Principal::Anonymous, Principal::Token)))
+        self.claims.as_ref().map_or(Ok(()), |claims| self.site.limits.browsing.check(&claims.sub))?;
+        Ok(self.site.operations.caller(self.claims.clone().map_or(Principal::Anonymous, Principal::Token)))
     }
 
     fn check_throttle(&self) -> Result<()> {
@@ -113,12 +116,13 @@ impl Visitor {
 
     async fn tools(&self, cursor: Option<String>) -> Result<ListToolsResult> {
         self.check_throttle()?;
-        let (hub, caller) = (&*self.worker.hub, self.caller()?);
+        let site = &self.site;
+        let caller = self.caller()?;
         let Some(service) = &self.service else {
             let ancestry = catalog::scope_of(&caller).await;
             let may_delegate = !ancestry.is_empty() && ancestry.iter().all(|token| token.delegate);
-            let own = own_tools::of_token(hub, &ancestry).into_iter().map(|(name, listing, tool)| {
-                own_tools::definition(hub, name, &listing, tool, listing.manifest().tools[tool].input.plain())
+            let own = own_tools::of_token(site, &ancestry).into_iter().map(|(name, listing, tool)| {
+                own_tools::definition(site, name, &listing, tool, listing.manifest().tools[tool].input.plain())
             });
             let tools =
                 definitions::TOOLS.iter().chain(may_delegate.then(|| &*definitions::DELEGATE)).cloned().chain(own);
@@ -136,7 +140,7 @@ impl Visitor {
         let mut page = ListToolsResult::with_all_items(
             specs
                 .map(|(tool, spec)| {
-                    own_tools::definition(hub, spec.name.clone(), &listing, tool, spec.input.repaired())
+                    own_tools::definition(site, spec.name.clone(), &listing, tool, spec.input.repaired())
                 })
                 .collect(),
         );
@@ -147,12 +151,12 @@ impl Visitor {
 
     async fn wanted(&self, name: &str, arguments: Map<String, Value>) -> Result<Wanted> {
         self.check_throttle()?;
-        let hub = &self.worker.hub;
+        let site = &self.site;
         let paid = match (name, self.service.clone()) {
-            (tool, Some(service)) => own_tools::call_arguments(hub, service, tool, arguments),
+            (tool, Some(service)) => own_tools::call_arguments(site, service, tool, arguments),
             (definitions::CALL_SERVICE, _) => arguments_as(arguments),
             (name, _) => match own_tools::split(name) {
-                Some((service, tool)) => own_tools::call_arguments(hub, service.into(), tool, arguments),
+                Some((service, tool)) => own_tools::call_arguments(site, service.into(), tool, arguments),
                 None => return Box::pin(self.other_tool(name, arguments)).await,
             },
         };
@@ -161,7 +165,8 @@ impl Visitor {
 
     /// A free tool, or an own tool whose name does not spell out its service.
     async fn other_tool(&self, name: &str, arguments: Map<String, Value>) -> Result<Wanted> {
-        let (hub, caller) = (&self.worker.hub, self.caller()?);
+        let site = &self.site;
+        let caller = self.caller()?;
         Ok(Wanted::Free(match name {
             definitions::LIST_SERVICES => {
                 let page = catalog::search(&caller, arguments_as(arguments)?).await?;
@@ -176,17 +181,19 @@ impl Visitor {
                 let DescribeArguments { service_id, tool, cursor } = arguments_as(arguments)?;
                 json_value(&catalog::describe(&caller, &service_id, ToolChoice { tool, cursor }).await?)
             }
-            definitions::CHECK_BALANCE => json_value(&tokens::balance(&caller).await?),
+            definitions::CHECK_BALANCE => json_value(&tokens::balance(&caller.grant()?).await?),
             definitions::DELEGATE_BUDGET if caller.token().is_none() => return Err(caller.refusal("a pay token")),
-            definitions::DELEGATE_BUDGET => json_value(&tokens::create(&caller, arguments_as(arguments)?).await?),
+            definitions::DELEGATE_BUDGET => {
+                json_value(&tokens::create(&caller.grant()?, arguments_as(arguments)?).await?)
+            }
             _ => {
-                let shown = own_tools::of_token(hub, &catalog::scope_of(&caller).await);
+                let shown = own_tools::of_token(site, &catalog::scope_of(&caller).await);
                 let advice =
                     "There is no such tool here. Find one with `list_services`, and buy it with `call_service`.";
                 let found = shown.into_iter().find(|(shown, ..)| shown == name);
                 let (_, listing, tool) = found.ok_or_else(|| Error::uncharged(Code::UnknownTool, advice))?;
                 let tool = &listing.manifest().tools[tool].name;
-                return own_tools::call_arguments(hub, listing.id().clone(), tool, arguments).map(Wanted::Paid);
+                return own_tools::call_arguments(site, listing.id().clone(), tool, arguments).map(Wanted::Paid);
             }
         }))
     }

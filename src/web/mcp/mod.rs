@@ -17,16 +17,17 @@ use actix_web::{HttpRequest, HttpResponse, ResponseError};
 use futures_util::future::join_all;
 use serde_json::value::RawValue;
 
-use self::events::Event;
+use self::events::{Answered, Event};
 pub use self::visitor::LOGIN_PATH;
 use self::visitor::Visitor;
 use self::wire::Reply;
+use super::connection::Connection;
 use super::request::{self, header};
 use super::response::inert;
-use crate::actors::{Hub, Worker};
 use crate::catalog::media::BodyKind;
 use crate::catalog::request::REQUEST_MAX_BYTES;
 use crate::error::{Code, Error, Result};
+use crate::web::site::Site;
 
 const BATCH_MAX: usize = 32;
 
@@ -37,16 +38,18 @@ pub fn routes(config: &mut ServiceConfig) {
     }
 }
 
-async fn handle(request: HttpRequest, payload: Payload, worker: Data<Worker>) -> HttpResponse {
-    let listed_origin = origin::listed(&request, &worker.hub).and_then(|origin| HeaderValue::from_str(origin).ok());
+async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) -> HttpResponse {
+    let listed_origin = origin::listed(&request, &site).and_then(|origin| HeaderValue::from_str(origin).ok());
     let mut response = match &listed_origin {
         Some(_) if request.method() == "OPTIONS" => {
             inert(204).insert_header(("access-control-allow-headers", "authorization, *")).finish()
         }
-        _ => respond(&request, payload, &worker).await.unwrap_or_else(|error| error.error_response()),
+        _ => respond(&request, payload, &site, listed_origin.is_some())
+            .await
+            .unwrap_or_else(|error| error.error_response()),
     };
     if response.status() == 401
-        && let Ok(challenge) = challenge(&request, &worker.hub).try_into()
+        && let Ok(challenge) = challenge(&request, &site).try_into()
     {
         response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
     }
@@ -58,15 +61,20 @@ async fn handle(request: HttpRequest, payload: Payload, worker: Data<Worker>) ->
 }
 
 /// A 401 points to the metadata with which a client can start OAuth.
-fn challenge(request: &HttpRequest, hub: &Hub) -> String {
+fn challenge(request: &HttpRequest, site: &Site) -> String {
     let cause = if request.headers().contains_key("authorization") { r#", error="invalid_token""# } else { "" };
-    let metadata = format!("{}/.well-known/oauth-protected-resource{}", hub.url(), request.path());
+    let metadata = format!("{}/.well-known/oauth-protected-resource{}", site.url(), request.path());
     format!(r#"Bearer resource_metadata="{metadata}"{cause}"#)
 }
 
-async fn respond(request: &HttpRequest, payload: Payload, worker: &Data<Worker>) -> Result<HttpResponse> {
-    let visitor = Visitor::of(request, worker)?;
-    origin::check(request, &worker.hub)?;
+async fn respond(
+    request: &HttpRequest,
+    payload: Payload,
+    site: &Data<Site>,
+    is_origin_listed: bool,
+) -> Result<HttpResponse> {
+    let visitor = Visitor::of(request, site)?;
+    origin::check(request, &site, is_origin_listed)?;
     if request.method() != "POST" {
         return Ok(inert(405).insert_header(("allow", "POST")).body("This endpoint takes MCP messages by POST."));
     }
@@ -76,7 +84,7 @@ async fn respond(request: &HttpRequest, payload: Payload, worker: &Data<Worker>)
     }
     let body = request::body(request, payload, REQUEST_MAX_BYTES).await?;
     if let Some(messages) = wire::batch(request, &body) {
-        return Box::pin(answer_batch(request, visitor, messages)).await.map(as_json);
+        return Box::pin(answer_batch(request, visitor, messages)).await;
     }
     // A client that takes only JSON, such as curl, is served too: it is never sent a stream.
     let takes_streams = header(request, "accept").is_some_and(|accept| accept.contains("text/event-stream"));
@@ -86,29 +94,35 @@ async fn respond(request: &HttpRequest, payload: Payload, worker: &Data<Worker>)
     };
     drop(body);
     match if takes_streams { answering.next().await } else { Event::Answer((&mut answering.answer).await) } {
-        Event::Answer(reply) => Ok(as_json(reply)),
-        Event::Meanwhile(first) => Ok(answering.into_stream(first)),
+        Event::Answer(Answered { reply, result }) => {
+            Connection::of(request).sending(result);
+            Ok(as_json(reply))
+        }
+        Event::Meanwhile(first) => Ok(answering.into_stream(first, Connection::of(request))),
     }
 }
 
-async fn answer_batch(request: &HttpRequest, visitor: Visitor, messages: Vec<&RawValue>) -> Result<Reply> {
+async fn answer_batch(request: &HttpRequest, visitor: Visitor, messages: Vec<&RawValue>) -> Result<HttpResponse> {
     if messages.len() > BATCH_MAX {
         return Err(Error::uncharged(Code::TooLarge, format!("A batch takes at most {BATCH_MAX} messages.")));
     }
     if visitor.claims.is_none() {
-        messages[1..].iter().try_for_each(|_| request::limit_address(request, &visitor.worker.hub))?;
+        messages[1..].iter().try_for_each(|_| request::limit_address(request, &visitor.site))?;
     }
     let answer = async |message: &&RawValue| match wire::read(request, message.get().as_bytes()) {
         Ok(message) => visitor.clone().answer(message, false).answer.await,
-        Err(reply) => reply,
+        Err(reply) => reply.into(),
     };
-    let replies = join_all(messages.iter().map(answer)).await;
-    let bodies: Vec<_> = replies.into_iter().map(|reply| reply.body).filter(|body| !body.is_empty()).collect();
-    Ok(if bodies.is_empty() {
+    let answers = join_all(messages.iter().map(answer)).await.into_iter();
+    let (mut bodies, results): (Vec<_>, Vec<_>) =
+        answers.map(|answered| (answered.reply.body, answered.result)).unzip();
+    bodies.retain(|body| !body.is_empty());
+    Connection::of(request).sending(results.into_iter().flatten());
+    Ok(as_json(if bodies.is_empty() {
         Reply::accepted()
     } else {
         Reply { status: 200, body: [&b"["[..], &bodies.join(&b','), b"]"].concat() }
-    })
+    }))
 }
 
 fn as_json(Reply { status, body }: Reply) -> HttpResponse {

@@ -6,21 +6,21 @@ use std::net::IpAddr;
 use actix_web::HttpRequest;
 use http::uri::Authority;
 
-use crate::actors::Hub;
 use crate::error::{Code, Error, Result};
 use crate::web::request::header;
+use crate::web::site::Site;
 
 /// The request's origin, if the operator has listed it.
-pub fn listed<'a>(request: &'a HttpRequest, hub: &Hub) -> Option<&'a str> {
+pub fn listed<'a>(request: &'a HttpRequest, site: &Site) -> Option<&'a str> {
     let origin = header(request, "origin")?;
     let is_same = |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
-    hub.settings.allowed_origins.iter().any(is_same).then_some(origin)
+    site.settings.allowed_origins.iter().any(is_same).then_some(origin)
 }
 
-pub fn check(request: &HttpRequest, hub: &Hub) -> Result<()> {
+pub fn check(request: &HttpRequest, site: &Site, is_origin_listed: bool) -> Result<()> {
     // In DNS rebinding, a page points its own host name at a loopback address. A hub that is known only by such an
     // address therefore refuses every other `Host`.
-    let is_local = hub.settings.public_url.is_none() && hub.settings.listen.ip().is_loopback();
+    let is_local = site.settings.public_url.is_none() && site.settings.listen.ip().is_loopback();
     if is_local && !header(request, "host").is_some_and(is_loopback) {
         return Err(Error::new(
             Code::Forbidden,
@@ -28,11 +28,8 @@ pub fn check(request: &HttpRequest, hub: &Hub) -> Result<()> {
         ));
     }
     let is_own =
-        |origin: &str| origin == hub.url() || is_local && origin.strip_prefix("http://").is_some_and(is_loopback);
-    if request.headers().contains_key("origin")
-        && !header(request, "origin").is_some_and(is_own)
-        && listed(request, hub).is_none()
-    {
+        |origin: &str| origin == site.url() || is_local && origin.strip_prefix("http://").is_some_and(is_loopback);
+    if request.headers().contains_key("origin") && !header(request, "origin").is_some_and(is_own) && !is_origin_listed {
         return Err(Error::new(
             Code::Forbidden,
             "Pages of this origin may not call the hub. Add it to STALLAGE_ALLOWED_ORIGINS.",

@@ -6,25 +6,24 @@ use rmcp::model::Tool;
 use serde_json::{Map, Value};
 
 use super::definitions::{CallArguments, arguments_as, payment_arguments};
-use crate::actors::Hub;
-use crate::actors::call::quote::Quote;
 use crate::catalog::Listing;
 use crate::catalog::import::names;
 use crate::catalog::manifest::TOOL_NAME_MAX;
 use crate::error::Result;
 use crate::ids::ServiceId;
 use crate::ledger::token::{Ancestry, allowed_services};
+use crate::web::site::Site;
 
 const OWN_TOOLS_MAX: usize = 30;
 const SEPARATOR: &str = "__";
 
 /// The tools of the services that a token is limited to, or none if there are more than `OWN_TOOLS_MAX`. Each is given
 /// as the name that it is shown under, its listing, and its index there.
-pub fn of_token(hub: &Hub, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, usize)> {
+pub fn of_token(site: &Site, ancestry: &Ancestry) -> Vec<(String, Arc<Listing>, usize)> {
     let listings: Vec<_> = allowed_services(ancestry)
         .iter()
         .flatten()
-        .filter_map(|id| hub.catalog.get(id).filter(|listing| listing.is_visible_to(Some(&ancestry[0].account))))
+        .filter_map(|id| site.catalog().get(id).filter(|listing| listing.is_visible_to(Some(&ancestry[0].account))))
         .collect();
     if listings.iter().map(|listing| listing.tools.len()).sum::<usize>() > OWN_TOOLS_MAX {
         return Vec::new();
@@ -52,13 +51,13 @@ pub fn split(name: &str) -> Option<(&str, &str)> {
 }
 
 pub fn definition(
-    hub: &Hub,
+    site: &Site,
     name: String,
     listing: &Arc<Listing>,
     tool: usize,
     mut schema: Map<String, Value>,
 ) -> Tool {
-    let quote = Quote::of(hub, listing, tool);
+    let quote = site.quoter.quote(listing, tool);
     let about = quote.spec().description.trim_end();
     let description = if quote.ceiling.is_zero() {
         if about.is_empty() { "Free.".into() } else { about.to_owned() }
@@ -79,12 +78,12 @@ pub fn definition(
 /// Separates `idempotencyKey` and `maxPrice`, which are for the hub, from the tool's arguments. If the tool declares an
 /// argument with one of those names, it stays with the tool.
 pub fn call_arguments(
-    hub: &Hub,
+    site: &Site,
     service: ServiceId,
     tool: &str,
     mut arguments: Map<String, Value>,
 ) -> Result<CallArguments> {
-    let listing = hub.catalog.get(&service);
+    let listing = site.catalog().get(&service);
     let is_tools_own = |name: &str| {
         listing.as_ref().is_some_and(|listing| listing.tool(tool).is_some_and(|tool| listing.declares(tool, name)))
     };

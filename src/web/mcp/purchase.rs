@@ -1,27 +1,28 @@
-//! From a paid tool's arguments to the call that the router takes.
+//! From a paid tool's arguments to the call that the worker takes.
 
 use serde_json::{Map, Value};
 
 use super::definitions::CallArguments;
 use super::visitor::{SERVICE_PREFIX, Visitor};
-use crate::actors::Hub;
-use crate::actors::call::{Call, Payer};
+use crate::call::Call;
 use crate::catalog::request::Target;
 use crate::catalog::style;
 use crate::error::{Code, Error, Result};
 use crate::json::json_bytes;
+use crate::payment::Tender;
 use crate::upstream::is_reserved_meta;
 use crate::web::request;
+use crate::web::site::Site;
 use crate::x402::meta;
 
 pub fn call(visitor: &Visitor, mut wanted: CallArguments, mut passed: Map<String, Value>) -> Result<Call> {
     let mut take = |key: &str| passed.shift_remove(key).filter(|value| !value.is_null());
-    let (payment, sign_in) =
-        (take(meta::PAYMENT), take(meta::SIGN_IN).and_then(|proof| Some(proof.as_str()?.to_owned())));
+    let payment = take(meta::PAYMENT);
+    let sign_in = take(meta::SIGN_IN).and_then(|proof| Some(proof.as_str()?.to_owned()));
     let traceparent = request::traceparent(passed.get("traceparent").and_then(Value::as_str));
     passed.retain(|key, _| !is_reserved_meta(key));
-    let target = target(&visitor.worker.hub, &mut wanted, passed)?;
-    let payer = visitor.claims.clone().map_or(Payer::Visitor { payment, sign_in }, Payer::Token);
+    let target = target(&visitor.site, &mut wanted, passed)?;
+    let tender = visitor.claims.clone().map_or(Tender::X402 { payment, sign_in }, Tender::Token);
     Ok(Call {
         idempotency_key: wanted.idempotency_key.or_else(|| visitor.idempotency_key.clone()),
         max_price: wanted.max_price,
@@ -30,15 +31,16 @@ pub fn call(visitor: &Visitor, mut wanted: CallArguments, mut passed: Map<String
             .as_ref()
             .map_or_else(|| "/mcp".into(), |service| [SERVICE_PREFIX, service].concat()),
         traceparent: traceparent.or_else(|| visitor.traceparent.clone()),
-        ..Call::new(wanted.service_id, target, payer)
+        ..Call::new(wanted.service_id, target, tender)
     })
 }
 
-fn target(hub: &Hub, wanted: &mut CallArguments, meta: Map<String, Value>) -> Result<Target> {
-    let only_tool = || match hub.catalog.get(&wanted.service_id).as_ref().map(|listing| &listing.manifest().tools[..]) {
-        Some([only]) => only.name.clone(),
-        _ => String::new(),
-    };
+fn target(site: &Site, wanted: &mut CallArguments, meta: Map<String, Value>) -> Result<Target> {
+    let only_tool =
+        || match site.catalog().get(&wanted.service_id).as_ref().map(|listing| &listing.manifest().tools[..]) {
+            Some([only]) => only.name.clone(),
+            _ => String::new(),
+        };
     match (wanted.tool.take(), wanted.arguments.take(), wanted.path.take(), wanted.body.take()) {
         (name, arguments, None, None) => Ok(Target::Tool {
             name: name.unwrap_or_else(only_tool),
@@ -62,7 +64,8 @@ fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Res
     if let Some(Value::Object(fields)) =
         body.take_if(|body| body.is_object() && ["GET", "HEAD"].contains(&method.as_str()))
     {
-        let (mut pairs, mut budget) = (Vec::new(), style::PairBudget::default());
+        let mut pairs = Vec::new();
+        let mut budget = style::PairBudget::default();
         for (name, value) in &fields {
             budget.spend(name.len(), value)?;
             style::pairs(name, value, &Default::default(), &mut pairs);

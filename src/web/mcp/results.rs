@@ -7,8 +7,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::wire::{self, Responder};
-use crate::actors::Hub;
-use crate::actors::call::{Answer, Failed, Served};
+use crate::call::{Answer, Failed, Served};
 use crate::catalog::media::{BodyKind, essence};
 use crate::error::Error;
 use crate::json::{json_bytes_sized, json_value};
@@ -16,6 +15,7 @@ use crate::ledger::Entry;
 use crate::money::Amount;
 use crate::text::shortened;
 use crate::upstream::{HttpReply, Reply};
+use crate::web::site::Site;
 use crate::x402::receipt::{Settlement, ShortReceipt};
 
 /// A provider's error page is shown only this far.
@@ -90,7 +90,9 @@ impl Extras<'_> {
         let expected_bytes = text.len() * 9 / 4 + WRAPPING_BYTES / 2;
         let text = ContentBlock::text(String::from_utf8(text).expect("JSON is UTF-8"));
         let content: Vec<_> = std::iter::once(text).chain(self.blocks).collect();
-        let (result_type, is_error, meta) = (to.result_type(), self.is_error, self.meta);
+        let result_type = to.result_type();
+        let is_error = self.is_error;
+        let meta = self.meta;
         to.result(
             ToolResult { result_type, content, structured_content: Some(structured), is_error, meta },
             expected_bytes,
@@ -103,12 +105,13 @@ pub fn plain(to: &Responder, structured: &impl Serialize, is_error: bool) -> wir
 }
 
 /// `is_own_endpoint` passes an MCP provider's result on as it is, if the client can read it so.
-pub fn of_call(hub: &Hub, to: &Responder, answer: Answer, is_own_endpoint: bool) -> wire::Reply {
+pub fn of_call(site: &Site, to: &Responder, answer: Answer, is_own_endpoint: bool) -> wire::Reply {
     match answer {
         Answer::Served(served) => {
-            let Served { reply, entry, remaining, is_repeat } = *served;
-            let mut parts = Parts::of_charge(hub, entry.as_ref());
-            (parts.fields.remaining_usdc, parts.fields.repeated) = (remaining, is_repeat);
+            let Served { reply, entry, remaining, is_repeat, .. } = *served;
+            let mut parts = Parts::of_charge(site, entry.as_ref());
+            parts.fields.remaining_usdc = remaining;
+            parts.fields.repeated = is_repeat;
             match reply {
                 Reply::Mcp(result) if is_own_endpoint && is_readable(&result, to) => parts.beside(to, result),
                 reply => {
@@ -119,21 +122,22 @@ pub fn of_call(hub: &Hub, to: &Responder, answer: Answer, is_own_endpoint: bool)
         }
         Answer::Pending(pending) => plain(to, &pending, false),
         Answer::Unpaid(challenge) => plain(to, &challenge.v2(), true),
-        Answer::Failed(failed) => failure(hub, to, *failed),
+        Answer::Failed(failed) => failure(site, to, *failed),
         Answer::Streaming(_) => plain(to, &Error::internal("a stream was offered over MCP").body(), true),
     }
 }
 
 /// The provider's words appear only nested, so that they cannot pass for the hub's.
-fn failure(hub: &Hub, to: &Responder, Failed { error, reply, x402_challenge, entry }: Failed) -> wire::Reply {
+fn failure(site: &Site, to: &Responder, Failed { error, reply, x402_challenge, entry }: Failed) -> wire::Reply {
     let mut parts =
-        reply.into_iter().fold(Parts::of_charge(hub, entry.as_ref()), |parts, reply| parts.with_reply(to, reply));
+        reply.into_iter().fold(Parts::of_charge(site, entry.as_ref()), |parts, reply| parts.with_reply(to, reply));
     if let Some(response) = parts.fields.response.as_mut().filter(|response| response.get().len() > FAILURE_SHOWN_CHARS)
     {
         let text = serde_json::from_str(response.get()).unwrap_or_else(|_| response.get().to_owned());
         *response = raw(&shortened(&text, FAILURE_SHOWN_CHARS));
     }
-    (parts.fields.error, parts.fields.x402_challenge) = (Some(error.body()["error"].take()), x402_challenge);
+    parts.fields.error = Some(error.body()["error"].take());
+    parts.fields.x402_challenge = x402_challenge;
     parts.extras.is_error = true;
     parts.finish(to)
 }
@@ -158,12 +162,13 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    fn of_charge(hub: &'a Hub, entry: Option<&'a Entry>) -> Self {
+    fn of_charge(site: &'a Site, entry: Option<&'a Entry>) -> Self {
         let mut parts = Self::default();
         if let Some((entry, charge)) = entry.and_then(|entry| Some((entry, entry.charge()?))) {
-            (parts.fields.charge_id, parts.fields.amount_usdc) = (Some(&*entry.id), Some(charge.amount));
-            parts.fields.x402_receipt = Some(hub.issuer.short(entry, charge));
-            parts.extras.meta.settlement = Some(hub.issuer.settlement(entry, charge));
+            parts.fields.charge_id = Some(&*entry.id);
+            parts.fields.amount_usdc = Some(charge.amount);
+            parts.fields.x402_receipt = Some(site.identity.issuer.short(entry, charge));
+            parts.extras.meta.settlement = Some(site.identity.issuer.settlement(entry, charge));
         }
         parts
     }
@@ -174,7 +179,8 @@ impl<'a> Parts<'a> {
             Reply::Mcp(result) => (200, self.tool_result(to, result)),
         };
         self.extras.response_bytes = response.get().len();
-        (self.fields.status, self.fields.response) = (Some(status), Some(response));
+        self.fields.status = Some(status);
+        self.fields.response = Some(response);
         self
     }
 
@@ -189,8 +195,8 @@ impl<'a> Parts<'a> {
             Ok(text) if is_text => return raw(&text),
             _ => {}
         }
-        let (data, media_type) =
-            (BASE64_STANDARD.encode(&reply.body), media_type.unwrap_or_else(|| "application/octet-stream".into()));
+        let data = BASE64_STANDARD.encode(&reply.body);
+        let media_type = media_type.unwrap_or_else(|| "application/octet-stream".into());
         self.extras.blocks.push(match media_type.split('/').next() {
             Some("image") => ContentBlock::image(data, &media_type),
             Some("audio") => ContentBlock::audio(data, &media_type),
@@ -226,7 +232,8 @@ impl<'a> Parts<'a> {
         let mut meta = self.extras.meta;
         meta.others.extend(self.fields.charge_id.map(|_| ("stallage/charge".into(), json_value(&self.fields))));
         let content = result["content"].as_array().map_or(&[][..], Vec::as_slice);
-        let (result_type, structured_content) = (to.result_type(), result.get("structuredContent"));
+        let result_type = to.result_type();
+        let structured_content = result.get("structuredContent");
         to.result(ToolResult { result_type, content, structured_content, is_error: false, meta }, WRAPPING_BYTES)
     }
 }

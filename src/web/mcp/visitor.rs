@@ -3,11 +3,11 @@
 use actix_web::HttpRequest;
 use actix_web::web::Data;
 
-use crate::actors::Worker;
 use crate::auth::pay_token::Claims;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
 use crate::web::request::{self, header};
+use crate::web::site::Site;
 
 pub const LOGIN_PATH: &str = "/mcp/login";
 pub const SERVICE_PREFIX: &str = "/mcp/services/";
@@ -15,7 +15,7 @@ pub const SERVICE_PREFIX: &str = "/mcp/services/";
 /// What the HTTP request said.
 #[derive(Clone)]
 pub struct Visitor {
-    pub worker: Data<Worker>,
+    pub site: Data<Site>,
     pub claims: Option<Claims>,
     /// It came by the path for OAuth, whose hosts offer to sign in again only on a 401.
     pub must_sign_in: bool,
@@ -28,10 +28,10 @@ pub struct Visitor {
 }
 
 impl Visitor {
-    pub fn of(request: &HttpRequest, worker: &Data<Worker>) -> Result<Self> {
+    pub fn of(request: &HttpRequest, site: &Data<Site>) -> Result<Self> {
         let path = request.path().trim_end_matches('/');
         let must_sign_in = path == LOGIN_PATH;
-        let (claims, throttled) = match request::pay_token(request, &worker.hub) {
+        let (claims, throttled) = match request::pay_token(request, &site) {
             Ok(None) if must_sign_in => {
                 let advice = "Sign in with OAuth, or send a pay token as `Authorization: Bearer`.";
                 return Err(Error::new(Code::Unauthorized, advice));
@@ -44,7 +44,7 @@ impl Visitor {
             Err(refusal) => return Err(refusal),
         };
         Ok(Self {
-            worker: worker.clone(),
+            site: site.clone(),
             claims,
             must_sign_in,
             throttled,

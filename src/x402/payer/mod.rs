@@ -17,6 +17,7 @@ mod transports;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::offer::{Budget, Offer, Policy, SignedPayment};
@@ -169,11 +170,11 @@ impl Payer {
 
         let receipt = answer.receipt();
         // A failed settlement comes as a new challenge, even when its transaction is already on its way.
-        let is_moving = |receipt: &Value| receipt["success"] == true || super::is_unsure(&receipt["errorReason"]);
-        let paid = answer
-            .challenge()
-            .is_none_or(|challenge| challenge["error"].as_str().is_some_and(|error| error.contains("pending")))
-            || receipt.as_ref().is_some_and(is_moving);
+        let may_be_moving = |receipt: &Value| {
+            super::settlement::SettleAnswer::deserialize(receipt).is_ok_and(|settled| !settled.is_certain_refusal())
+        };
+        let paid = answer.challenge().is_none_or(|challenge| challenge["error"] == "settlement_pending")
+            || receipt.as_ref().is_some_and(may_be_moving);
         if let Some(budget) = self.budget.as_ref().filter(|_| !paid) {
             budget.release(offer.amount);
         }

@@ -51,7 +51,8 @@ impl Policy {
 
 impl Offer {
     fn read(requirement: &Value) -> Option<Self> {
-        let (text, extra) = (|name: &str| requirement[name].as_str(), &requirement["extra"]);
+        let text = |name: &str| requirement[name].as_str();
+        let extra = &requirement["extra"];
         let is_eip3009 = extra["assetTransferMethod"].as_str().is_none_or(|method| method == "eip3009");
         let is_known_flow = matches!(extra["paymentFlow"].as_str(), None | Some("authorization" | "upfront"));
         (text("scheme")? == "exact" && is_eip3009 && is_known_flow).then_some(())?;
@@ -70,10 +71,11 @@ impl Offer {
         let transfer = Transfer {
             to: self.recipient,
             amount: self.amount,
-            nonce: B256::new(rand::random()),
+            nonce: B256::new(crate::random::value()),
             valid_before_s: now_ms / 1000 + valid_s,
         };
-        let (authorization, is_v1) = (wallet.authorize(&self.asset, &transfer), challenge["x402Version"] == 1);
+        let authorization = wallet.authorize(&self.asset, &transfer);
+        let is_v1 = challenge["x402Version"] == 1;
         let mut payload = if is_v1 {
             json!({ "x402Version": 1, "scheme": "exact", "network": self.requirement["network"], "payload": authorization })
         } else {
@@ -85,7 +87,7 @@ impl Offer {
         if let Some(Value::Object(info)) = payload.pointer_mut("/extensions/payment-identifier/info")
             && info.get("required") == Some(&Value::Bool(true))
         {
-            info.insert("id".into(), const_hex::encode(rand::random::<[u8; 16]>()).into());
+            info.insert("id".into(), const_hex::encode(crate::random::value::<[u8; 16]>()).into());
         }
         SignedPayment { transfer, is_v1, payload }
     }

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::Value;
 
 use super::{Attempt, Outcome, PayError, Payer, Paywalled, Refusal};
-use crate::x402::{foreign, from_header, header, meta, to_header};
+use crate::x402::{from_header, header, meta, to_header, upstream_challenge};
 
 /// The `result` of a `tools/call`, or its JSON-RPC `error`.
 pub type ToolAnswer = Result<Value, Value>;
@@ -19,7 +19,7 @@ pub struct HttpAnswer {
 
 impl Paywalled for ToolAnswer {
     fn challenge(&self) -> Option<Value> {
-        foreign::standard_in_mcp(self)
+        upstream_challenge::standard_in_mcp(self)
     }
 
     fn receipt(&self) -> Option<Value> {
@@ -30,7 +30,7 @@ impl Paywalled for ToolAnswer {
 impl Paywalled for HttpAnswer {
     fn challenge(&self) -> Option<Value> {
         (self.status == StatusCode::PAYMENT_REQUIRED)
-            .then(|| foreign::standard_in_http(&self.headers, &self.body))?
+            .then(|| upstream_challenge::standard_in_http(&self.headers, &self.body))?
             .map(|(_, challenge)| challenge)
     }
 

@@ -1,9 +1,10 @@
 """Steps that several of these tests take."""
 
+from collections import Counter
 from decimal import Decimal
 from urllib.parse import urlencode
 
-from harness.accounts import Account, Token
+from harness.accounts import Account, Token, unique_name
 from harness.cli import Cli
 from harness.http import Client, Json, Response
 from harness.market import Market
@@ -32,6 +33,16 @@ def once(key: str) -> dict[str, str]:
 
 def refund(client: Client, charge_id: str, **fields: Json) -> Response:
     return client.post(f"/v1/charges/{charge_id}/refunds", json=fields)
+
+
+def correct(operator: Client, account: Account, amount: str, key: str | None = None) -> Response:
+    path = f"/v1/accounts/{account.name}/corrections"
+    return operator.post(path, json={"amount": amount, "reason": "a typo"}, headers=once(key or unique_name("fix")))
+
+
+def actions(account: Account) -> Counter[str]:
+    """How often each action is in the account's log of changes."""
+    return Counter(change["action"] for change in account.items("/v1/changes", limit=1000))
 
 
 def ask_payout(account: Client, **fields: Json) -> Response:

@@ -28,6 +28,13 @@ def event(kind: str, subject: Json) -> str:
     )
 
 
+def thin_event(kind: str, subject: Json) -> str:
+    """What an endpoint gets that was set up for thin events: it only names its subject."""
+    related = {"id": subject["id"], "type": subject["object"], "url": f"/v1/objects/{subject['id']}"}
+    notice = {"id": unique_name("evt"), "object": "v2.core.event", "type": f"v1.{kind}", "related_object": related}
+    return json.dumps(notice, indent=2)
+
+
 def sign(*events: str, **options: Json) -> list[tuple[str, str]]:
     """Each event with the official package's `Stripe-Signature` for it."""
     headers = official_package(

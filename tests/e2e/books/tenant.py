@@ -54,6 +54,9 @@ class Tenant:
     def new_charge(self) -> str:
         return str(self.token.call(self.service).ok()["chargeId"])
 
+    def new_kept_result(self) -> str:
+        return str(self.token.call(self.service, idempotencyKey=unique_name("call")).ok()["chargeId"])
+
     def new_approval(self) -> str:
         return want_approval(self.owner, self.owner.token(perCall="0.001"), self.service)
 

@@ -8,13 +8,24 @@ from itertools import permutations
 import pytest
 
 from books.actions import amounts, ask_payout, buy, cli_of, decimals, once, statement
-from books.stripe import SECRET_KEY, WEBHOOK_SECRET, deliver, event, form_of, official_package, reversal, sign
+from books.stripe import (
+    SECRET_KEY,
+    WEBHOOK_SECRET,
+    deliver,
+    event,
+    form_of,
+    official_package,
+    reversal,
+    sign,
+    thin_event,
+)
 from harness.accounts import funds
 from harness.paths import E2E, ROOT, outside_file
 from harness.provider import Reply
 
 COMPLETED = "checkout.session.completed"
 TYPES = E2E / "node/node_modules/stripe/esm/resources"
+REFUSED = "stallage_card_events_refused_total"
 
 
 @pytest.fixture
@@ -69,7 +80,8 @@ def test_our_fields_are_in_stripes_api_description(card_hub, stripe):
         "describe", {"file": str(outside_file("openapi/stripe-2023-09.yaml")), "path": request.path}
     )
 
-    schema, form = content[request.headers["Content-Type"]]["schema"], form_of(request)
+    schema = content[request.headers["Content-Type"]]["schema"]
+    form = form_of(request)
     assert set(schema["required"]) <= form.keys()
     # Two fields are newer than the description, so the package's types vouch for them.
     newer = [name for name in form if not is_described(schema, name)]
@@ -93,7 +105,8 @@ def test_the_documented_events_and_the_fakes_fields_are_in_the_packages_types(ca
 def test_we_accept_the_signatures_that_the_official_package_accepts(card_hub, stripe):
     account = card_hub.admin.account()
     payload = event(COMPLETED, stripe.paid_session(account, "5"))
-    ((_, good),), (forged,) = sign(payload), sign(payload, secret="another secret")
+    ((_, good),) = sign(payload)
+    (forged,) = sign(payload, secret="another secret")
     refused = [
         forged,
         *sign(payload, timestamp=int(time.time()) - 600),
@@ -138,16 +151,58 @@ def test_a_payment_is_credited_once_for_ever(launcher, store, stripe):
 def test_an_event_that_is_not_a_payment_to_this_hub_moves_nothing(card_hub, stripe):
     account = card_hub.admin.account()
     session = stripe.paid_session(account, "5")
-    others = [{"payment_status": "unpaid"}, {"metadata": {}}, {"metadata": {"stallage_hub": "x"}}, {"currency": "jpy"}]
+    others = [{"payment_status": "unpaid"}, {"metadata": {}}, {"metadata": {"stallage_hub": "x"}}]
+    others.append({"metadata": {"stallage_hub": "x"}, "currency": "jpy"})
 
     tell(card_hub, event("checkout.session.expired", session), *(event(COMPLETED, session | one) for one in others))
 
     assert account.funds() == funds()
 
 
+def errors_in(hub):
+    return len(re.findall(r"\bERROR\b", hub.log))
+
+
+def assert_refused_loudly(hub, *events):
+    """Stripe shows a refusal to the operator, and sends the event again."""
+    errors = errors_in(hub)
+
+    assert [deliver(hub, signed).status for signed in sign(*events)] == [400] * len(events)
+
+    assert hub.metric(REFUSED) == len(events)
+    hub.wait_until(lambda: errors_in(hub) >= errors + len(events))
+
+
+def test_a_thin_event_is_refused_loudly(launcher, stripe):
+    hub = launcher.hub(**stripe.settings)
+    account = hub.admin.account()
+    session = stripe.paid_session(account, "5")
+    dispute = reversal(session, "dispute", 500)
+
+    assert_refused_loudly(hub, thin_event(COMPLETED, session), thin_event("charge.dispute.funds_withdrawn", dispute))
+
+    assert account.funds() == funds()
+    tell(hub, event(COMPLETED, session))
+    assert (account.funds(), hub.metric(REFUSED)) == (funds("5"), 2)
+
+
+def test_a_paid_session_that_cannot_be_credited_is_refused_loudly(launcher, stripe):
+    hub = launcher.hub(**stripe.settings)
+    account = hub.admin.account()
+    session = stripe.paid_session(account, "5")
+    flaws = [{"currency": "jpy"}, {"payment_intent": None}, {"client_reference_id": None}, {"amount_total": None}]
+    delayed = event("checkout.session.async_payment_succeeded", session | {"currency": "eur"})
+
+    assert_refused_loudly(hub, delayed, *(event(COMPLETED, session | flaw) for flaw in flaws))
+
+    assert account.funds() == funds()
+    hub.admin.assert_books_balance()
+
+
 def test_a_dispute_of_spent_money_is_a_debt_that_blocks_calls_and_payouts(shop, stripe):
     account = shop.hub.admin.account()
-    session, token = stripe.paid_session(account, "5"), account.token()
+    session = stripe.paid_session(account, "5")
+    token = account.token()
     tell(shop.hub, event(COMPLETED, session))
     buy(shop, token)
     dispute = reversal(session, "dispute", 500) | {"status": "needs_response"}
@@ -167,10 +222,61 @@ def test_a_dispute_of_spent_money_is_a_debt_that_blocks_calls_and_payouts(shop, 
     shop.hub.admin.assert_books_balance()
 
 
+def reported(status, *moves):
+    """A dispute or a refund, with the cents that it has moved in the operator's balance at Stripe."""
+    return {"status": status, "balance_transactions": [{"amount": cents} for cents in moves]}
+
+
+def assert_balances_in_any_order(hub, stripe, stories):
+    """In each story 5.00 is paid, and 2.00 of it is disputed or refunded. Each event comes twice."""
+    events = []
+    expected = []
+    for kind, steps, balance in stories:
+        for order in permutations(range(len(steps) + 1)):
+            account = hub.admin.account()
+            session = stripe.paid_session(account, "5")
+            taken_back = reversal(session, kind, 200)
+            story = [event(COMPLETED, session), *(event(name, taken_back | reported(*state)) for name, *state in steps)]
+            events += [story[place] for place in order] * 2
+            expected.append((account, balance, steps, order))
+
+    tell(hub, *events)
+
+    for account, balance, *story in expected:
+        assert account.funds() == funds(balance), story
+    hub.admin.assert_books_balance()
+
+
+def test_a_dispute_takes_money_only_when_stripe_withdraws_it(card_hub, stripe):
+    created, closed, withdrawn, reinstated = (
+        f"charge.dispute.{name}" for name in ["created", "closed", "funds_withdrawn", "funds_reinstated"]
+    )
+    stories = [
+        ([(created, "prevented")], "5"),
+        ([(created, "prevented"), (closed, "prevented")], "5"),
+        ([(created, "needs_response"), (closed, "prevented")], "5"),
+        ([(created, "warning_needs_response"), (closed, "warning_closed")], "5"),
+        ([(created, "prevented", -200)], "3"),
+        ([(withdrawn, "prevented", -200), (closed, "prevented", -200)], "3"),
+        ([(withdrawn, "needs_response", -200), (reinstated, "prevented", -200, 200)], "5"),
+        ([(created, "needs_response", -200), (closed, "prevented", -200, 200)], "5"),
+        ([(created, "warning_needs_response"), (withdrawn, "needs_response", -200)], "3"),
+        ([(closed, "lost", -200)], "3"),
+        ([(closed, "won", -200, 200)], "5"),
+    ]
+
+    assert_balances_in_any_order(card_hub, stripe, [("dispute", *story) for story in stories])
+
+
 def test_events_in_any_order_and_repeated_end_in_the_same_balance(shop, stripe):
     stories = [
-        ("dispute", [("charge.dispute.created", "needs_response")], "3"),
+        ("dispute", [("charge.dispute.created", "needs_response", -200)], "3"),
         ("dispute", [("charge.dispute.created", "needs_response"), ("charge.dispute.closed", "won")], "5"),
+        (
+            "dispute",
+            [("charge.dispute.created", "needs_response", -200), ("charge.dispute.closed", "won", -200, 200)],
+            "5",
+        ),
         (
             "dispute",
             [("charge.dispute.funds_withdrawn", "under_review"), ("charge.dispute.funds_reinstated", "won")],
@@ -183,21 +289,8 @@ def test_events_in_any_order_and_repeated_end_in_the_same_balance(shop, stripe):
         ("refund", [("refund.created", "pending"), ("refund.updated", "canceled")], "5"),
         ("refund", [("refund.created", "pending"), ("refund.updated", "failed")], "5"),
     ]
-    events, expected = [], []
-    for kind, steps, balance in stories:
-        for order in permutations(range(len(steps) + 1)):
-            account = shop.hub.admin.account()
-            session = stripe.paid_session(account, "5")
-            taken_back = reversal(session, kind, 200)
-            story = [event(COMPLETED, session), *(event(name, taken_back | {"status": state}) for name, state in steps)]
-            events += [story[place] for place in order] * 2
-            expected.append((account, balance, steps, order))
 
-    tell(shop.hub, *events)
-
-    for account, balance, *story in expected:
-        assert account.funds() == funds(balance), story
-    shop.hub.admin.assert_books_balance()
+    assert_balances_in_any_order(shop.hub, stripe, stories)
 
 
 def test_a_checkout_that_cannot_open_says_why(card_hub, stripe, embedded_hub):

@@ -1,7 +1,9 @@
 """API keys, and the log of who changed what."""
 
-from books.actions import ask_payout, buy, cli_of, refund, with_role
+from books.actions import actions, ask_payout, buy, cli_of, once, refund, with_role
+from harness.accounts import funds
 from harness.http import Client
+from harness.market import Market
 
 
 def test_a_rotated_or_revoked_key_stops_at_once_on_every_replica(market, replica):
@@ -59,3 +61,35 @@ def test_the_log_says_who_changed_what(market):
     assert "token.revoked" not in {one["action"] for one in log}
     assert [one["at"] for one in log] == sorted((one["at"] for one in log), reverse=True)
     assert not any(secret in str(log) for secret in (developer.api_key, finance.api_key, token.jwt))
+
+
+def test_each_change_is_logged_exactly_once_across_kills_and_retries(launcher, store, provider):
+    market = Market.open(launcher.hub(store), provider)
+    operator, buyer = market.hub.admin, market.buyer
+    kinds = {
+        "account.credited": (operator, f"/v1/accounts/{buyer.name}/credits", {"amount": "1"}),
+        "account.corrected": (operator, f"/v1/accounts/{buyer.name}/corrections", {"amount": "0.10", "reason": "typo"}),
+        "charge.refunded": (market.seller, f"/v1/charges/{buy(market)}/refunds", {"amount": "0.0001"}),
+        "payout.requested": (buyer, "/v1/payouts", {"source": "balance", "amount": "0.01"}),
+        "token.created": (buyer, "/v1/tokens", {"limit": "1"}),
+        "key.created": (buyer, "/v1/keys", {}),
+    }
+    before = actions(buyer) + actions(market.seller)
+
+    def send(wave):
+        return [
+            client.send("POST", path, json=body, headers=once(f"{action} {wave} {number}"))
+            for number in range(4)
+            for action, (client, path, body) in kinds.items()
+        ]
+
+    for wave in range(4):
+        sent = send(wave)
+        sent[6 * wave].wait().ok()
+        market.hub.restart()
+        for retry in send(wave):
+            retry.wait().ok()
+
+    assert actions(buyer) + actions(market.seller) - before == dict.fromkeys(kinds, 16)
+    assert buyer.funds() == funds("24.2316")
+    operator.assert_books_balance()

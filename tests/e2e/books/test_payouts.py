@@ -1,10 +1,14 @@
 """Payouts by hand, withdrawals, debts and fees."""
 
 from collections import Counter
+from decimal import Decimal
+
+import pytest
 
 from books.actions import amounts, ask_payout, buy, cli_of, decide_payout, decimals, once, refund, statement
 from harness.accounts import funds
 from harness.market import Market
+from harness.waiting import wait_for
 
 
 def test_a_payout_is_requested_approved_and_paid_once(shop):
@@ -97,11 +101,57 @@ def test_a_refund_after_a_payout_is_a_debt_that_blocks_the_next(shop):
     assert shop.seller.get("/v1/payouts/available").ok()["debt"] == "0.195000"
     for refused in (ask_payout(shop.seller), ask_payout(shop.seller, source="balance")):
         assert "debt of 0.195000" in refused.error["message"]
-    assert "debt" in decide_payout(shop, waiting, "paid").error["message"]
+    assert "debt" in decide_payout(shop, waiting, "approve").error["message"]
 
     buy(shop)
+    assert decide_payout(shop, waiting, "approve").ok()["state"] == "approved"
     assert decide_payout(shop, waiting, "paid").ok()["state"] == "paid"
     shop.hub.admin.assert_books_balance()
+
+
+@pytest.mark.parametrize("obstacle", ["debt", "own stop", "suspension", "hub's stop"])
+def test_a_payment_that_was_made_is_always_recorded(shop, obstacle):
+    operator = shop.hub.admin
+    charge_id = buy(shop)
+    buy(shop)
+    requested, approved = (ask_payout(shop.seller, amount="0.195").ok() for _ in range(2))
+    decide_payout(shop, approved, "approve").ok()
+    client, path = {
+        "debt": (operator, f"/v1/charges/{charge_id}/refunds"),
+        "own stop": (shop.seller, "/v1/account/stop"),
+        "suspension": (operator, f"/v1/accounts/{shop.seller.name}/suspend"),
+        "hub's stop": (operator, "/v1/hub/stop"),
+    }[obstacle]
+
+    client.post(path).ok()
+    answers = [decide_payout(shop, payout, "paid") for payout in (requested, approved)]
+    operator.post("/v1/hub/resume").ok()
+
+    assert [answer.ok()["state"] for answer in answers] == ["paid", "paid"]
+    operator.assert_books_balance()
+
+
+def test_a_refund_comes_out_of_the_earnings_of_its_own_sales_age(launcher, store, provider):
+    def available():
+        return amounts(market.seller.get("/v1/payouts/available").ok(), "earned", "tooRecent")
+
+    def ready_or_aged(ready, too_recent):
+        """On a slow machine the new sale may be old enough already."""
+        return [[Decimal(ready), Decimal(too_recent)], [Decimal(ready) + Decimal(too_recent), 0]]
+
+    hub = launcher.hub(store, STALLAGE_PAYOUT_DELAY_SECONDS="2", STALLAGE_PAYOUT_MINIMUM="1")
+    market = Market.open(hub, provider, price="15.30")
+    token, cheaper = hub.admin.account("30").token("30", perCall="20"), market.publish("cheaper", price="4")
+    old = buy(market, token)
+    wait_for(lambda: available() == decimals("15.30 0"), "the sale to be old enough")
+
+    refund(market.seller, buy(market, token, cheaper)).ok()
+    assert available() == decimals("15.30 0")
+    refund(market.seller, buy(market, token, cheaper), amount="1").ok()
+    assert available() in ready_or_aged("15.30", "3")
+    refund(market.seller, old, amount="0.30").ok()
+    assert available() in ready_or_aged("15", "3")
+    ask_payout(market.seller, amount="15").ok()
 
 
 def test_without_approval_earnings_go_ahead_but_a_withdrawal_still_waits(launcher, provider):

@@ -43,7 +43,7 @@ def is_accepted(application, tokens):
 
 
 @pytest.mark.parametrize("path", [LOGIN_PATH, f"{LOGIN_PATH}/", "/mcp", "/mcp/"])
-def test_m12_the_401_points_to_metadata_for_the_url_that_was_used(embedded_hub, path):
+def test_the_401_points_to_metadata_for_the_url_that_was_used(embedded_hub, path):
     hub = embedded_hub
     refused = Agent(hub.url, None if "login" in path else "expired", path).send_rpc("tools/list").wait()
 
@@ -72,7 +72,7 @@ def test_a_revoked_token_is_a_401_only_where_hosts_sign_in(embedded_market):
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/mcp", LOGIN_PATH])
-def test_m12_root_and_suffixed_metadata_are_json_that_any_page_may_read(embedded_hub, suffix):
+def test_root_and_suffixed_metadata_are_json_that_any_page_may_read(embedded_hub, suffix):
     resource = embedded_hub.get(f"/.well-known/oauth-protected-resource{suffix}")
     server = embedded_hub.get(f"/.well-known/oauth-authorization-server{suffix}")
 

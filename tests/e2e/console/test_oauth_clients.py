@@ -88,7 +88,7 @@ def runs(shared_launcher):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_m11_a_client_with_only_the_url_signs_in_pays_refreshes_and_stops_at_the_budget(runs, client):
+def test_a_client_with_only_the_url_signs_in_pays_refreshes_and_stops_at_the_budget(runs, client):
     market, run = runs[client]
     said = run.result()
 

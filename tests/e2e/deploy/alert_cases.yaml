@@ -162,3 +162,75 @@ tests:
           - { labels: '{alertname="StallagePayoutUnknown"}', value: 1 }
           - { labels: '{alertname="StallageWalletLow"}', value: 1 }
       - { expr: *firing, eval_time: 21m, exp_samples: [] }
+
+  - name: the archive is blocked by one cause after another
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_archive_blocked{job="stallage", cause="database_unreachable"}', values: 1x4 0x15 }
+      - { series: 'stallage_archive_blocked{job="stallage", cause="database_refuses"}', values: 0x4 1x4 0x10 }
+      - { series: 'stallage_archive_blocked{job="stallage", cause="mismatch"}', values: 0x9 1x4 0x5 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m, exp_samples: [] }
+      - expr: &causes count by (alertname, cause) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="StallageArchiveBlocked", cause="database_refuses"}', value: 1 }
+      - expr: *causes
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="StallageArchiveBlocked", cause="mismatch"}', value: 1 }
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+
+  - name: an entry is set aside at the start, and later a result is refunded and a card event refused
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x90 }
+      - { series: 'stallage_entries_set_aside_total{job="stallage"}', values: 1x90 }
+      - { series: 'stallage_results_refunded_total{job="stallage"}', values: 0x39 1x50 }
+      - { series: 'stallage_card_events_refused_total{job="stallage"}', values: 0x44 1x45 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="StallageEntriesSetAside"}', value: 1 }
+      - { expr: *firing, eval_time: 39m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 41m
+        exp_samples:
+          - { labels: '{alertname="StallageResultsRefunded"}', value: 1 }
+      - expr: *firing
+        eval_time: 46m
+        exp_samples:
+          - { labels: '{alertname="StallageResultsRefunded"}', value: 1 }
+          - { labels: '{alertname="StallageCardEventsRefused"}', value: 1 }
+      - { expr: *firing, eval_time: 80m, exp_samples: [] }
+
+  # Prometheus keeps `job` for the scrape, and renames the metric's own label.
+  - name: one background job fails once, and another keeps failing
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_job_failures_total{job="stallage", exported_job="webhooks"}', values: 0 1x40 }
+      - { series: 'stallage_job_failures_total{job="stallage", exported_job="payouts"}', values: 0+3x20 60x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+      - expr: count by (alertname, exported_job) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - { labels: '{alertname="StallageJobsFailing", exported_job="payouts"}', value: 1 }
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: wallet payments are off for a moment, and then for long
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_wallet_payments_off{job="stallage"}', values: 0 1 0 0 1 1 1 1 0 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m, exp_samples: [] }
+      - { expr: *firing, eval_time: 5m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="StallageWalletPaymentsOff"}', value: 1 }
+      - { expr: *firing, eval_time: 8m, exp_samples: [] }

@@ -12,21 +12,21 @@ def images(rendered):
 
 
 @pytest.mark.parametrize("values", [{}, chart_file("values-prod.yaml")], ids=["default", "production"])
-def test_k1_rendering_twice_gives_the_same_output_and_no_secret(values):
+def test_rendering_twice_gives_the_same_output_and_no_secret(values):
     first = render(**values)
 
     assert first.text == render(**values).text
     assert "Secret" not in {each["kind"] for each in first.objects}
 
 
-def test_k1_without_a_secret_rendering_fails_with_instructions():
+def test_without_a_secret_rendering_fails_with_instructions():
     refusal = refusal_to_render(existingSecret="")
 
     assert "kubectl create secret" in refusal
     assert set(re.findall(r"--from-literal=(\w+)", refusal)) == set(re.findall(r"key: (\w+)", render().text))
 
 
-def test_k2_images_are_official_and_pinned():
+def test_images_are_official_and_pinned():
     rendered = render()
 
     assert "bitnami" not in rendered.text.lower()
@@ -38,7 +38,7 @@ def test_k2_images_are_official_and_pinned():
     }
 
 
-def test_k2_every_image_can_be_replaced():
+def test_every_image_can_be_replaced():
     digest = "sha256:" + "a" * 64
     image = {"repository": "mirror.example.com/own", "tag": "9", "digest": digest}
 

@@ -88,7 +88,7 @@ def test_the_bundled_redis_wants_its_password_and_keeps_every_write(release_with
     assert "NOAUTH" in release.redis_cli("PING", env={}).stdout
 
 
-def test_k2_external_stores_work(launcher, postgres):
+def test_external_stores_work(launcher, postgres):
     rendered = render(redis={"enabled": False}, postgresql={"enabled": False})
     redis, database_url = launcher.redis(), postgres().create_database()
     release = Release(launcher, rendered, "", STALLAGE_REDIS_URL=redis.url, STALLAGE_DATABASE_URL=database_url)
@@ -101,7 +101,7 @@ def test_k2_external_stores_work(launcher, postgres):
     assert "StatefulSet" not in rendered.text
 
 
-def test_k3_without_redis_a_replica_is_alive_and_unready_and_then_serves_again(release_with, provider):
+def test_without_redis_a_replica_is_alive_and_unready_and_then_serves_again(release_with, provider):
     release = release_with(settings=MOCKS_ALLOWED)
     redis, hub = release.start_redis(), release.start_hub()
     market = Market.open(hub, provider)
@@ -117,7 +117,7 @@ def test_k3_without_redis_a_replica_is_alive_and_unready_and_then_serves_again(r
     market.assert_spent("0.01")
 
 
-def test_k4_a_stopping_replica_fails_readiness_and_settles_every_call(release_with, provider):
+def test_a_stopping_replica_fails_readiness_and_settles_every_call(release_with, provider):
     release = release_with(settings=MOCKS_ALLOWED, shutdownDelaySeconds=1)
     leaving, staying = started(release), release.start_hub()
     market = Market.open(staying, provider)
@@ -136,7 +136,7 @@ def test_k4_a_stopping_replica_fails_readiness_and_settles_every_call(release_wi
 
 
 @pytest.mark.parametrize("delay_seconds", [0, 300])
-def test_k4_the_grace_period_exceeds_the_longest_call_and_its_settlement(embedded_market, provider, delay_seconds):
+def test_the_grace_period_exceeds_the_longest_call_and_its_settlement(embedded_market, provider, delay_seconds):
     grace_seconds = render(shutdownDelaySeconds=delay_seconds).pod()["spec"]["terminationGracePeriodSeconds"]
     too_long = provider.manifest(timeoutMs=(grace_seconds - delay_seconds - SETTLEMENT_SECONDS) * 1000)
 

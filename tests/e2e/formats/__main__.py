@@ -1,12 +1,14 @@
-"""Writes fixtures/VERSION with the binary under test. Run it as scripts/formats."""
+"""Writes fixtures/VERSION and VERSION-records, where missing, with the binary under test. Run it as scripts/formats."""
 
 import json
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from formats import fixture
+from books.stripe import FakeStripe
+from formats import fixture, records
 from harness import jws
 from harness.cli import Cli
 from harness.http import Json
@@ -16,7 +18,6 @@ from harness.postgres import Postgres, postgres_cluster
 from harness.provider import MockProvider
 from recovery.redis_servers import take_snapshot
 
-TEN_YEARS_SECONDS = 3653 * 86_400
 SETTINGS = {
     "STALLAGE_PUBLIC_URL": "https://hub.example.com",
     "STALLAGE_FEE_BPS": "250",
@@ -26,14 +27,18 @@ SETTINGS = {
 # Comments and session settings differ between versions of pg_dump, and another psql may refuse them.
 DUMP_PREAMBLE = re.compile(r"^(--|SET |\\(un)?restrict |$).*\n", re.M)
 
+Filler = Callable[[Hub, MockProvider], Json]
 
-def fill(hub: Hub, provider: MockProvider) -> Json:
-    """Trades on the hub, stops it, and returns what it must then hold."""
+
+def trade(hub: Hub, provider: MockProvider) -> Json:
+    """Returns what the hub must then hold."""
     seller, buyer = hub.admin.account(name="seller"), hub.admin.account(name="buyer")
     hub.admin.credit("buyer", "10", key="deposit").ok()
     service = seller.publish(provider.manifest(price="0.20", auth=fixture.PROVIDER_AUTH))
 
-    lead = buyer.token("5", name="lead", delegate=True, labels={"team": "a"}, expiresInSeconds=TEN_YEARS_SECONDS)
+    lead = buyer.token(
+        "5", name="lead", delegate=True, labels={"team": "a"}, expiresInSeconds=fixture.TEN_YEARS_SECONDS
+    )
     tokens = {
         "lead": lead,
         "scout": lead.child("1", name="scout", services=[service], labels={"job": "b"}),
@@ -57,8 +62,7 @@ def fill(hub: Hub, provider: MockProvider) -> Json:
 
     hub.admin.assert_books_balance()
     api_keys = {account.name: account.api_key for account in [seller, buyer]}
-    expected = {
-        "settings": SETTINGS | {name: hub.env[name] for name in base_settings() if name in hub.env},
+    return {
         "apiKeys": api_keys,
         "service": service,
         "tokens": {name: token.jwt for name, token in tokens.items()},
@@ -66,45 +70,47 @@ def fill(hub: Hub, provider: MockProvider) -> Json:
         "sellersKeyedRequests": keyed_requests,
         "holdings": fixture.holdings(hub, api_keys),
     }
-    assert hub.stop() == 0, hub.log
-    return expected
 
 
-def make_data_folder(launcher: Launcher, provider: MockProvider, target: Path) -> Json:
-    settings = base_settings() | SETTINGS
-    # The hub then generates it, so that its file is part of the fixture.
-    del settings["STALLAGE_SECRET"]
-    hub = launcher.unstarted_hub(settings)
-    hub.start()
-    expected = fill(hub, provider)
-    shutil.make_archive(str((target / fixture.DATA_FOLDER).with_suffix("")), "zip", hub.data_dir)
-    return expected
+def make(launcher: Launcher, postgres: Postgres, provider: MockProvider, fill: Filler, target: Path) -> None:
+    def fill_and_stop(stores: dict[str, str], settings: dict[str, str]) -> tuple[Hub, Json]:
+        hub = launcher.unstarted_hub(settings | stores)
+        hub.start()
+        expected = fill(hub, provider)
+        assert hub.stop() == 0, hub.log
+        records.prolong(hub, postgres)
+        return hub, {"settings": settings, **expected}
 
+    made, settings = launcher.folder("fixture"), base_settings() | SETTINGS | FakeStripe(launcher.provider()).settings
+    settings["STALLAGE_STRIPE_URL"] = provider.url
+    redis, database = launcher.redis(), postgres.create_database()
 
-def make_dumps(launcher: Launcher, postgres: Postgres, provider: MockProvider, target: Path) -> Json:
-    redis = launcher.redis()
-    hub = launcher.hub("redis", STALLAGE_REDIS_URL=redis.url, **SETTINGS)
-    expected = fill(hub, provider)
-    shutil.copyfile(take_snapshot(redis), target / fixture.REDIS_DUMP)
-    (target / fixture.DATABASE_DUMP).write_text(DUMP_PREAMBLE.sub("", postgres.dump(hub.env["STALLAGE_DATABASE_URL"])))
-    return expected
+    _, on_redis = fill_and_stop({"STALLAGE_REDIS_URL": redis.url, "STALLAGE_DATABASE_URL": database}, settings)
+    shutil.copyfile(take_snapshot(redis), made / fixture.REDIS_DUMP)
+    (made / fixture.DATABASE_DUMP).write_text(DUMP_PREAMBLE.sub("", postgres.dump(database)))
+
+    # The hub then generates the secret, so that its file is part of the fixture.
+    hub, embedded = fill_and_stop({}, {name: value for name, value in settings.items() if name != "STALLAGE_SECRET"})
+    shutil.make_archive(str((made / fixture.DATA_FOLDER).with_suffix("")), "zip", hub.data_dir)
+
+    (made / fixture.EXPECTED).write_text(json.dumps({"embedded": embedded, "redis": on_redis}, indent=2) + "\n")
+    shutil.copytree(made, target)
 
 
 def main() -> None:
-    target = fixture.FIXTURES / Cli().output("--version").split()[-1]
+    version = Cli().output("--version").split()[-1]
     with (
         tempfile.TemporaryDirectory() as scratch,
         postgres_cluster() as postgres,
         Launcher(Path(scratch), lambda: postgres) as launcher,
     ):
-        provider, made = fixture.provider_at_stored_address(launcher), launcher.folder("fixture")
-        expected = {
-            "embedded": make_data_folder(launcher, provider, made),
-            "redis": make_dumps(launcher, postgres, provider, made),
-        }
-        (made / fixture.EXPECTED).write_text(json.dumps(expected, indent=2) + "\n")
-        shutil.copytree(made, target, dirs_exist_ok=True)
-    print(f"Wrote {target}")
+        provider = fixture.provider_at_stored_address(launcher)
+        for name, fill in {version: trade, f"{version}-records": records.fill}.items():
+            if (target := fixture.FIXTURES / name).exists():
+                print(f"Kept {target}. If this version is not released, delete the folder to write it anew.")
+            else:
+                make(launcher, postgres, provider, fill, target)
+                print(f"Wrote {target}")
 
 
 main()

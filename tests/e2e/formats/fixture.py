@@ -14,6 +14,7 @@ DATA_FOLDER = "data.zip"
 REDIS_DUMP = "redis.rdb"
 DATABASE_DUMP = "postgres.sql"
 EXPECTED = "expected.json"
+TEN_YEARS_SECONDS = 3653 * 86_400
 
 # A stored secret goes only to the stored host and port. This one is below the ranges that systems hand out.
 PROVIDER_PORT = 28402
@@ -37,14 +38,18 @@ def provider_at_stored_address(launcher: Launcher) -> MockProvider:
     return wait_for(listen, f"port {PROVIDER_PORT} to be free")
 
 
+def listed(account: Account, lists: dict[str, str]) -> Json:
+    return {
+        kind: [{field: item[field] for field in fields.split()} for item in account.items(f"/v1/{kind}")]
+        for kind, fields in lists.items()
+    }
+
+
 def holdings(hub: Hub, api_keys: dict[str, str]) -> Json:
     """Each account's money and records, as its own key reads them."""
 
     def of(account: Account) -> Json:
         funds = {name: str(amount) for name, amount in account.funds()._asdict().items()}
-        return funds | {
-            kind: [{field: item[field] for field in fields.split()} for item in account.items(f"/v1/{kind}")]
-            for kind, fields in LISTS.items()
-        }
+        return funds | listed(account, LISTS)
 
     return {name: of(Account(hub.url, name, key)) for name, key in api_keys.items()}

@@ -59,6 +59,11 @@ class Hub(Process, Client):
         samples = (line.rpartition(" ") for line in self.admin.get("/metrics").text.splitlines())
         return {name: float(value) for name, _, value in samples if name == series}[series]
 
+    def metric_sum(self, name: str) -> float:
+        """Over all labels. Zero if there is no sample yet."""
+        lines = self.admin.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
+
     def start(self) -> None:
         self.spawn()
         self.wait_until(lambda: self.ready)

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 
 from harness.fault_proxy import FaultProxy
 from harness.hub import Hub, base_settings
+from harness.pgbouncer import PgBouncer, PoolMode
 from harness.postgres import Postgres
 from harness.process import Env, Process
 from harness.provider import MockProvider
@@ -49,6 +50,11 @@ class Launcher(ExitStack):
         proxy = FaultProxy(redis.port)
         self.callback(proxy.close)
         return proxy
+
+    def pgbouncer(self, mode: PoolMode) -> PgBouncer:
+        pooler = self.own(PgBouncer(self.folder("pgbouncer"), self._postgres(), mode))
+        pooler.start()
+        return pooler
 
     def unstarted_hub(self, env: Env, *arguments: str) -> Hub:
         """A hub with an address, a data folder and no other setting than `env`."""

@@ -12,7 +12,7 @@ BINARY = Path(os.environ.get("STALLAGE_BIN", ROOT / "target/debug/stallage")).re
 
 
 def outside_file(name: str) -> Path:
-    """Other people's files are not in the repository. CI names their folder; without it, the test is skipped."""
-    if "STALLAGE_SHARED" not in os.environ:
+    """Other people's files are not in the repository. Unless their folder is named, the test is skipped."""
+    if not os.environ.get("STALLAGE_SHARED"):
         pytest.skip("set STALLAGE_SHARED to the folder of real API descriptions", allow_module_level=True)
     return Path(os.environ["STALLAGE_SHARED"]) / name

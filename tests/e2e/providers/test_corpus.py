@@ -97,7 +97,7 @@ def test_operations_with_an_external_ref_are_skipped_by_name():
 
 
 @pytest.mark.parametrize("file", WHOLE)
-def test_o1_o3_o4_every_schema_is_small_self_contained_and_plain(file):
+def test_every_schema_is_small_self_contained_and_plain(file):
     for tool in corpus.imported(file)["tools"]:
         schema, written = tool["input"], json.dumps(tool["input"], separators=(",", ":"), ensure_ascii=False)
         assert len(written) <= 24 << 10, tool["name"]
@@ -107,6 +107,6 @@ def test_o1_o3_o4_every_schema_is_small_self_contained_and_plain(file):
         assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema["properties"]), tool["name"]
 
 
-def test_o12_a_bound_outside_i64_does_not_stop_the_import():
+def test_a_bound_outside_i64_does_not_stop_the_import():
     assert b"9223372036854776000" in corpus.location("openai.yaml").read_bytes()
     assert len(corpus.imported("openai.yaml")["tools"]) == 288

@@ -88,14 +88,14 @@ def test_what_cannot_be_imported_gets_its_cause(written, cause):
     assert cause in Cli().failure(*FROM_STDIN, stdin=written)
 
 
-def test_m6_names_are_unique_legal_and_stable(shop):
+def test_names_are_unique_legal_and_stable(shop):
     whole = names(corpus.imported("github.json"))
     assert len(set(whole)) == len(whole)
     assert all(re.fullmatch(r"[a-z0-9_]{1,40}", name) for name in whole)
     assert set(names(Cli().json(*corpus.import_arguments("github.json"), "--tag", "actions"))) < set(whole)
 
 
-def test_m6_two_providers_of_search_keep_their_names_when_a_third_comes(shop):
+def test_two_providers_of_search_keep_their_names_when_a_third_comes(shop):
     market, search = shop.market, [{"name": "search", "path": "/search"}]
     services = [market.publish(name, tools=search) for name in ("one", "x" * 32, "three")]
     before, after = (market.buyer.token(services=services[:count]) for count in (2, 3))
@@ -107,7 +107,7 @@ def test_m6_two_providers_of_search_keep_their_names_when_a_third_comes(shop):
         assert after.tool(name).outcome == "ok"
 
 
-def test_o11_an_operation_keeps_its_own_server():
+def test_an_operation_keeps_its_own_server():
     def servers(file):
         return {tool["name"]: tool["url"] for tool in corpus.imported(file)["tools"] if "url" in tool}
 
@@ -119,13 +119,13 @@ def test_o11_an_operation_keeps_its_own_server():
     }
 
 
-def test_o11_variables_are_the_providers_and_no_arguments():
+def test_variables_are_the_providers_and_no_arguments():
     manifest = Cli().json(*corpus.import_arguments("readme-server-variables-3.0.json"), "--variable", "name=eu")
     assert manifest["url"] == "https://eu.example.com/v2"
     assert all(tool["input"]["properties"] == {} for tool in manifest["tools"])
 
 
-def test_o11_another_host_gets_the_credential_only_once_it_is_named(embedded_market, launcher):
+def test_another_host_gets_the_credential_only_once_it_is_named(embedded_market, launcher):
     market, uploads = embedded_market, launcher.provider()
     fields = {"tools": [{"name": "upload", "path": "/upload", "url": uploads.url}], "auth": {"bearer": SECRET}}
     for hosts, expected in [([], None), ([uploads.url.removeprefix("http://")], f"Bearer {SECRET}")]:

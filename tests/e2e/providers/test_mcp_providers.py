@@ -99,7 +99,7 @@ def test_a_marked_argument_is_copied_into_its_header(shop, server):
     assert server.calls[0].request.headers["Mcp-Param-Region"] == "eu"
 
 
-def test_m2_a_lost_session_is_opened_again_for_one_charge(shop, session_server):
+def test_a_lost_session_is_opened_again_for_one_charge(shop, session_server):
     service = sell_tool(shop, session_server)
     shop.market.token.call(service, tool="work").ok()
     session_server.sessions.clear()
@@ -108,7 +108,7 @@ def test_m2_a_lost_session_is_opened_again_for_one_charge(shop, session_server):
     shop.market.assert_spent("0.02")
 
 
-def test_m2_a_timeout_is_not_retried(shop, session_server):
+def test_a_timeout_is_not_retried(shop, session_server):
     market, answer = shop.market, Event()
     session_server.add("work", lambda _call: Stream(headers=EVENT_STREAM, pieces=[answer]))
     manifest = shop.try_import(source=session_server.url).ok()["manifest"]
@@ -121,7 +121,7 @@ def test_m2_a_timeout_is_not_retried(shop, session_server):
     assert len(session_server.calls) <= 1
 
 
-def test_m3_each_buyer_has_a_session_of_its_own(shop, session_server):
+def test_each_buyer_has_a_session_of_its_own(shop, session_server):
     def remember(call):
         call.state.update(call.params["arguments"])
         return {"content": [], "structuredContent": call.state}
@@ -133,14 +133,14 @@ def test_m3_each_buyer_has_a_session_of_its_own(shop, session_server):
     assert len({call.request.headers[SESSION_HEADER] for call in session_server.calls}) == 2
 
 
-def test_m3_anonymous_callers_share_no_session(shop, session_server):
+def test_anonymous_callers_share_no_session(shop, session_server):
     session_server.add("work", lambda _call: DONE)
     agent = own_endpoint(shop.market.hub.anonymous, shop.sell_server(session_server.url, price="0").id)
     assert [agent.tool("work").outcome for _ in range(2)] == ["ok", "ok"]
     assert len({call.request.headers[SESSION_HEADER] for call in session_server.calls}) == 2
 
 
-def test_m4_an_awkward_event_stream_gives_its_result_while_still_open(shop, server):
+def test_an_awkward_event_stream_gives_its_result_while_still_open(shop, server):
     large, closing = "é" * (1 << 20), Event()
 
     def awkward(call):
@@ -157,13 +157,13 @@ def test_m4_an_awkward_event_stream_gives_its_result_while_still_open(shop, serv
     assert [fields.get("event") for fields in events_of(response)] == ["message", "message"]
 
 
-def test_m8_every_page_of_tools_is_imported(shop, server):
+def test_every_page_of_tools_is_imported(shop, server):
     pages = {None: ("a", "2"), "2": ("b", "3"), "3": ("c", None)}
     server.page = lambda cursor: {"tools": [{"name": pages[cursor][0]}], "nextCursor": pages[cursor][1]}
     assert list(shop.sell_server(server.url).tools) == ["a", "b", "c"]
 
 
-def test_m8_a_repeated_cursor_ends_with_a_warning(shop, server):
+def test_a_repeated_cursor_ends_with_a_warning(shop, server):
     server.page = lambda _cursor: {"tools": [{"name": "a"}], "nextCursor": "again"}
     imported = shop.try_import(source=server.url).ok()
     assert [tool["name"] for tool in imported["manifest"]["tools"]] == ["a"]
@@ -171,7 +171,7 @@ def test_m8_a_repeated_cursor_ends_with_a_warning(shop, server):
 
 
 @pytest.mark.parametrize("is_direct", [True, False])
-def test_m9_meta_crosses_both_ways_except_for_payments(shop, server, is_direct):
+def test_meta_crosses_both_ways_except_for_payments(shop, server, is_direct):
     forged = {"example.com/cost": 3, "x402/payment-response": {"transaction": "forged"}}
     service, token = sell_tool(shop, server, lambda _call: DONE | {"_meta": forged}), shop.market.token
     wrapped = {"name": "call_service", "arguments": {"serviceId": service, "tool": "work"}}
@@ -185,7 +185,7 @@ def test_m9_meta_crosses_both_ways_except_for_payments(shop, server, is_direct):
     assert result.settlement["transaction"] == call.request.headers["X-Charge-Id"]
 
 
-def test_m10_a_silent_call_is_kept_alive_by_heartbeats(embedded_market):
+def test_a_silent_call_is_kept_alive_by_heartbeats(embedded_market):
     market = embedded_market
     params = {"name": "call_service", "arguments": {"serviceId": market.service, "tool": "echo"}}
     with market.provider.stalled():
@@ -195,7 +195,7 @@ def test_m10_a_silent_call_is_kept_alive_by_heartbeats(embedded_market):
     market.assert_spent("0.01")
 
 
-def test_m10_a_cancel_closes_one_hold_once_and_spares_the_same_id_of_another_buyer(market, replica):
+def test_a_cancel_closes_one_hold_once_and_spares_the_same_id_of_another_buyer(market, replica):
     other = market.hub.admin.account("1").token()
     cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
     with market.provider.stalled():

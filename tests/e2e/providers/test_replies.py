@@ -93,7 +93,7 @@ def test_over_mcp_a_reply_past_the_size_limit_is_free(embedded_market):
 @pytest.mark.parametrize(
     ("media_type", "kind"), [("image/png", "image"), ("audio/mpeg", "audio"), ("application/pdf", "resource")]
 )
-def test_o8_a_binary_reply_comes_back_byte_for_byte(embedded_market, media_type, kind):
+def test_a_binary_reply_comes_back_byte_for_byte(embedded_market, media_type, kind):
     market = embedded_market
     market.provider.default = Reply(body=EVERY_BYTE, headers={"Content-Type": media_type})
     _, block = market.token.call(market.service).raw["content"]
@@ -103,7 +103,7 @@ def test_o8_a_binary_reply_comes_back_byte_for_byte(embedded_market, media_type,
     assert market.token.proxy(market.service).body == EVERY_BYTE
 
 
-def test_o8_an_empty_204_succeeds(embedded_market):
+def test_an_empty_204_succeeds(embedded_market):
     embedded_market.provider.script(Reply(204))
     result = embedded_market.token.call(embedded_market.service).ok()
     assert (result["status"], result["response"], result["amountUsdc"]) == (204, None, "0.010000")

@@ -42,7 +42,7 @@ def sent_in_style(shop, tool):
         ("query_deep_object_non_exploded", "?object%5Bname%5D=x&object%5Bdescription%5D=y"),
     ],
 )
-def test_o6_styles_in_the_url(shop, tool, ending):
+def test_each_style_is_written_into_the_url(shop, tool, ending):
     assert sent_in_style(shop, tool).target.endswith(ending)
 
 
@@ -55,7 +55,7 @@ def test_o6_styles_in_the_url(shop, tool, ending):
         ("cookies_form_exploded", {"cookie": "primitive=blue; array=a; array=b; name=x; description=y"}),
     ],
 )
-def test_o6_styles_in_headers(shop, tool, headers):
+def test_each_style_is_written_into_headers(shop, tool, headers):
     request = sent_in_style(shop, tool)
     assert {name: request.headers[name] for name in headers} == headers
 
@@ -73,17 +73,17 @@ def test_o6_styles_in_headers(shop, tool, headers):
         ("form_data_deep_object_exploded", "object[name]", ["x"]),
     ],
 )
-def test_o6_styles_in_multipart(shop, tool, name, values):
+def test_each_style_is_written_into_a_multipart_body(shop, tool, name, values):
     sent = parts(sent_in_style(shop, tool))
     assert [part.get_payload(decode=True).decode() for own_name, part in sent if own_name == name] == values
 
 
-def test_o6_stripe_filters_go_out_in_brackets(shop):
+def test_stripe_filters_go_out_in_brackets(shop):
     request = shop.sell_file(STRIPE, "get_charges").sent("get_charges", created={"gte": 1}, expand=["data.customer"])
     assert (unquote(request.target), request.body) == ("/v1/charges?created[gte]=1&expand[0]=data.customer", b"")
 
 
-def test_o6_swagger_multi_repeats_the_key(shop):
+def test_swagger_multi_repeats_the_key(shop):
     request = shop.sell_file(OLD_PETSTORE).sent("find_pets_by_status", status=["sold", "pending"])
     assert request.target == "/pet/findByStatus?status=sold&status=pending"
 
@@ -93,7 +93,7 @@ def test_reserved_characters_in_a_value_stay_data(shop):
     assert request.target == "/rate/a%20b%3Fc/%C3%A9%23?providers=x%26y%3Dz"
 
 
-def test_o7_a_stripe_create_arrives_form_encoded(shop):
+def test_a_stripe_create_arrives_form_encoded(shop):
     service = shop.sell_file(STRIPE, "post_customers")
     request = service.sent("post_customers", name="A & B", address={"city": "Oslo"}, preferred_locales=["nb", "en"])
     assert request.headers["Content-Type"] == "application/x-www-form-urlencoded"
@@ -113,19 +113,19 @@ def test_o7_a_stripe_create_arrives_form_encoded(shop):
         ("openai.yaml", "create_file", {"purpose": "batch"}),
     ],
 )
-def test_o7_an_upload_arrives_as_multipart_with_its_exact_bytes(shop, file, tool, others):
+def test_an_upload_arrives_as_multipart_with_its_exact_bytes(shop, file, tool, others):
     request = shop.sell_file(file, tool).sent(tool, file=f"data:image/png;name=cat.png;base64,{FILE}", **others)
     upload = dict(parts(request))["file"]
     assert (upload.get_filename(), upload.get_content_type()) == ("cat.png", "image/png")
     assert b"\r\n\r\n" + EVERY_BYTE + b"\r\n--" in request.body
 
 
-def test_o7_a_binary_body_arrives_as_it_is(shop):
+def test_a_binary_body_arrives_as_it_is(shop):
     request = shop.sell_file(PETSTORE).sent("upload_file", petId=7, body=FILE)
     assert (request.headers["Content-Type"], request.body) == ("application/octet-stream", EVERY_BYTE)
 
 
-def test_o7_an_unsupported_media_type_is_listed_as_skipped(shop):
+def test_an_unsupported_media_type_is_listed_as_skipped(shop):
     document = with_body({}, "multipart/related")
     document["paths"] |= with_parameters()["paths"]
     imported = shop.try_import(document=document, url=shop.market.provider.url).ok()
@@ -135,14 +135,14 @@ def test_o7_an_unsupported_media_type_is_listed_as_skipped(shop):
 
 
 @pytest.mark.parametrize("file", [PETSTORE, OLD_PETSTORE])
-def test_o5_a_field_named_like_a_parameter_and_an_array_body_both_arrive(shop, file):
+def test_a_field_named_like_a_parameter_and_an_array_body_both_arrive(shop, file):
     service = shop.sell_file(file)
     renamed = service.sent("update_user", username="old", body={"username": "new"})
     assert (renamed.target, renamed.json) == ("/user/old", {"username": "new"})
     assert service.sent("create_users_with_list_input", body=[{"id": 1}, {"id": 2}]).json == [{"id": 1}, {"id": 2}]
 
 
-def test_o4_names_that_clients_reject_get_aliases_and_go_out_as_written(shop):
+def test_names_that_clients_reject_get_aliases_and_go_out_as_written(shop):
     service = shop.sell_description(with_parameters(in_query("Sent<"), in_query("Sent>"), in_query("ids[]")))
     assert list(service.tools["find"]["input"]["properties"]) == ["Sent_lt", "Sent_gt", "ids"]
     assert service.sent("find", Sent_lt="1", Sent_gt="2", ids="3").query == {
@@ -152,7 +152,7 @@ def test_o4_names_that_clients_reject_get_aliases_and_go_out_as_written(shop):
     }
 
 
-def test_o3_all_of_fields_are_all_arguments(shop):
+def test_all_of_fields_are_all_arguments(shop):
     halves = [{"type": "object", "properties": {name: {"type": "integer"}}, "required": [name]} for name in "ab"]
     service = shop.sell_description(with_body({"allOf": halves}))
     assert service.tools["send"]["input"]["required"] == ["a", "b"]
@@ -162,12 +162,12 @@ def test_o3_all_of_fields_are_all_arguments(shop):
 @pytest.mark.parametrize(
     "body", [{"labels": ["bug"]}, ["bug"], {"labels": [{"name": "bug"}]}, [{"name": "bug"}], "bug"]
 )
-def test_o3_every_one_of_branch_is_callable_under_body(shop, body):
+def test_every_one_of_branch_is_callable_under_body(shop, body):
     service = shop.sell_file("github.json", "issues_add_labels")
     assert service.sent("issues_add_labels", owner="o", repo="r", issue_number=1, body=body).json == body
 
 
-def test_o2_a_nullable_enum_takes_null_and_an_undeclared_null_is_delivered(shop):
+def test_a_nullable_enum_takes_null_and_an_undeclared_null_is_delivered(shop):
     state = {"type": "string", "enum": ["open"], "nullable": True}
     service = shop.sell_description(with_body({"type": "object", "properties": {"state": state}}, openapi="3.0.3"))
     shop.market.provider.script(Reply(json={"state": None}))
@@ -177,7 +177,7 @@ def test_o2_a_nullable_enum_takes_null_and_an_undeclared_null_is_delivered(shop)
     shop.market.assert_spent("0.0001")
 
 
-def test_o1_a_cyclic_schema_takes_values_deeper_than_it_is_shown(shop):
+def test_a_cyclic_schema_takes_values_deeper_than_it_is_shown(shop):
     node = {"type": "object", "properties": {"next": {"$ref": "#/components/schemas/Node"}}}
     service = shop.sell_description(with_body(node["properties"]["next"], components={"schemas": {"Node": node}}))
     chain = {"next": {"next": {"next": {"next": {}}}}}

@@ -74,6 +74,7 @@ def test_relevance_ranks_first_and_the_success_rate_breaks_ties(market):
 def test_a_paused_or_deleted_service_is_not_found(market):
     for name in ("resting", "removed"):
         market.publish(name, description="Glaciers")
+    assert sorted(found(market, "glaciers")) == ["removed", "resting"]
     market.seller.post("/v1/services/resting/pause").ok()
     market.seller.delete("/v1/services/removed").ok()
     assert found(market, "glaciers") == []
@@ -87,7 +88,7 @@ def test_two_calls_lead_from_a_need_to_a_paid_result(market):
     assert market.provider.requests[-1].path == "/repos/x/x/languages"
 
 
-def test_m7_with_2000_tools_the_list_stays_short_and_each_is_found_with_its_price(market):
+def test_with_2000_tools_the_list_stays_short_and_each_is_found_with_its_price(market):
     tools = [ECHO_TOOL | {"name": f"part{number}", "price": f"0.{number:06}"} for number in range(2000)]
     market.publish("parts", tools=tools)
     assert len(json.dumps(market.token.rpc("tools/list"))) < 8000

@@ -26,6 +26,8 @@ async def main(proxy_url, mcp_url, service, sign_in_url):
     payer = x402Client()
     payer.register("eip155:84532", ExactEvmScheme(EthAccountSigner(account)))
     payer.register_extension(create_siwx_client_extension(CreateSIWxClientExtensionOptions(signers=[account])))
+    payments = []
+    payer.on_after_payment_creation(lambda created: payments.append(created.payment_payload))
 
     async with x402HttpxClient(payer, timeout=60) as http:
         bought = await http.post(proxy_url, json={"text": "http"})
@@ -39,6 +41,7 @@ async def main(proxy_url, mcp_url, service, sign_in_url):
     settlements = [x402HTTPClient(payer).get_payment_settle_response(bought.headers.get), called.payment_response]
     seen = {
         "replies": [bought.json(), json.loads(called.content[0].text)["response"]],
+        "payments": [payment.model_dump(by_alias=True, exclude_none=True) for payment in payments],
         "settlements": [settlement.model_dump(by_alias=True) for settlement in settlements],
         "signedIn": signed_in.json(),
     }

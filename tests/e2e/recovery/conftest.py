@@ -9,6 +9,7 @@ from harness.market import Market
 from harness.postgres import Postgres
 from harness.provider import MockProvider
 from harness.redis import Redis
+from recovery.redis_servers import restore_snapshot, take_snapshot
 from recovery.resources import cap_memory, memory_mb
 
 MEMORY_CAP_MB = 768
@@ -37,6 +38,24 @@ def linked_stores(postgres: Callable[[], Postgres], redis: Redis, database_link:
     """Settings for a hub that reaches its database through `database_link`."""
     url = postgres().create_database().replace(f":{postgres().port}/", f":{database_link.port}/")
     return {"STALLAGE_REDIS_URL": redis.url, "STALLAGE_DATABASE_URL": url}
+
+
+@pytest.fixture
+def linked_market(launcher: Launcher, linked_stores: dict[str, str], provider: MockProvider) -> Market:
+    return Market.open(launcher.hub("redis", **linked_stores), provider)
+
+
+@pytest.fixture(params=["flushed", "rolled back"])
+def prepare_loss(request: pytest.FixtureRequest, redis: Redis) -> Callable[[], Callable[[], object]]:
+    """Call it at the moment to go back to. It returns the function that goes back."""
+
+    def prepare() -> Callable[[], object]:
+        if request.param == "flushed":
+            return lambda: redis.execute("FLUSHALL")
+        snapshot = take_snapshot(redis)
+        return lambda: restore_snapshot(redis, snapshot)
+
+    return prepare
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,8 @@ import pytest
 from books.actions import want_approval
 from console.people import PASSWORD, Person
 from harness.http import Response
+from harness.hub import Hub
+from harness.launcher import Launcher
 from harness.market import Market
 from harness.ports import LOOPBACK
 from harness.provider import ECHO_TOOL, Reply
@@ -93,6 +95,30 @@ def test_an_account_has_50000_live_tokens(capped: Market) -> None:
     capped.token.call(capped.service).ok()
     capped.buyer.delete(f"/v1/tokens/{capped.token.id}").ok()
     create(0).ok()
+
+
+def test_two_replicas_at_once_make_no_more_than_50000_live_tokens(redis_hub: Hub, redis_replica: Hub) -> None:
+    account = redis_hub.admin.account()
+    clients = [account, account.via(redis_replica)]
+
+    def create(number: int) -> Response:
+        return clients[number % 2].post("/v1/tokens", json={"limit": "1"})
+
+    assert statuses(50_020, create)[201] == 50_000
+
+
+def test_two_replicas_at_once_let_no_more_than_200_members_join(launcher: Launcher) -> None:
+    hub = launcher.hub("redis")
+    account = hub.admin.account()
+    # Each replica lets one address join 60 times a minute.
+    hubs = [hub, *(launcher.replica_of(hub) for _ in range(3))]
+
+    def join(number: int) -> Response:
+        person = Person(hubs[number % len(hubs)])
+        link = account.post("/v1/invitations", json={}).ok()["url"]
+        return person.submit(link, "join", email=person.email, password=PASSWORD)
+
+    assert statuses(216, join)[303] == len(list(account.items("/v1/members"))) == 200
 
 
 def test_an_account_makes_100000_tokens_a_day(capped: Market) -> None:

@@ -16,7 +16,7 @@ def await_replication(group):
     wait_for(lambda: group.standby.execute(*hold_count) == group.primary.execute(*hold_count), "the hold to replicate")
 
 
-def test_r1_a_capture_lands_once_after_scripts_are_flushed_and_the_primary_is_swapped(launcher, provider):
+def test_a_capture_lands_once_after_scripts_are_flushed_and_the_primary_is_swapped(launcher, provider):
     group = SentinelGroup(launcher)
     group.attach_standby()
     market = Market.open(launcher.hub("redis", **group.settings), provider)
@@ -55,7 +55,7 @@ def test_the_hub_follows_sentinel_to_a_standby_that_was_behind(launcher, provide
     market.hub.wait_until(lambda: "was rebuilt" in market.hub.log)
 
 
-def test_r5_the_ledger_lives_in_one_slot_of_a_cluster_and_follows_it(launcher, provider):
+def test_the_ledger_lives_in_one_slot_of_a_cluster_and_follows_it(launcher, provider):
     nodes = start_cluster(launcher)
     slot = nodes[0].execute("CLUSTER", "KEYSLOT", "{stallage}")
     owner = nodes.pop(int(slot) * len(nodes) // SLOTS)

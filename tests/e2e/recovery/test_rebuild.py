@@ -1,26 +1,10 @@
 """A Redis that was flushed or rolled back is noticed, and rebuilt from the journal."""
 
-import pytest
-
 from harness.market import Market
 from harness.waiting import wait_for
-from recovery.redis_servers import restore_snapshot, take_snapshot
 from recovery.steps import buy, final_result, seen_through
 
 BACKLOG_MAX = 500_000
-
-
-@pytest.fixture(params=["flushed", "rolled back"])
-def prepare_loss(request, redis):
-    """Call it at the moment to go back to. It returns the function that goes back."""
-
-    def prepare():
-        if request.param == "flushed":
-            return lambda: redis.execute("FLUSHALL")
-        snapshot = take_snapshot(redis)
-        return lambda: restore_snapshot(redis, snapshot)
-
-    return prepare
 
 
 def test_what_was_acknowledged_survives_on_every_replica(launcher, redis_market, prepare_loss):
@@ -81,24 +65,6 @@ def test_a_call_in_flight_at_a_flush_is_not_charged_and_may_be_sent_again(redis_
     market.assert_spent("0")
     buy(market, "cut").ok()
     market.assert_spent("0.01")
-
-
-@pytest.fixture
-def linked_market(launcher, linked_stores, provider):
-    return Market.open(launcher.hub("redis", **linked_stores), provider)
-
-
-def test_only_charges_that_were_not_archived_are_lost(linked_market, database_link, redis):
-    market = linked_market
-    buy(market, "archived").ok()
-    market.buyer.charges(at_least=1)
-    with database_link.severed():
-        buy(market, "not archived").ok()
-        redis.execute("FLUSHALL")
-        assert market.token.call(market.service).outcome == "unavailable"
-    market.hub.wait_until(lambda: market.hub.ready)
-    market.assert_spent("0.01")
-    market.hub.admin.assert_books_balance()
 
 
 def test_calls_are_refused_past_the_backlog_and_resume_with_the_database(linked_market, database_link, redis):

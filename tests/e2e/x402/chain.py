@@ -2,6 +2,8 @@
 
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -15,6 +17,8 @@ CHAIN_ID = 84532
 NETWORK = f"eip155:{CHAIN_ID}"
 USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e"
 ATOMS = 10**6
+# The selector of EIP-3009's `authorizationState`, which a hub calls each time that it looks for a transfer.
+AUTHORIZATION_STATE = "0xe94a0102"
 
 _BALANCE_OF = "0x70a08231"
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
@@ -56,6 +60,24 @@ class Chain:
     def wallet(self, balance: str = "0") -> "Wallet":
         return Wallet(self, **self.official("newWallet", atomic=int(Decimal(balance) * ATOMS)))
 
+    def contract_wallet(self, balance: str = "0", deployed: bool = True) -> "Wallet":
+        """It signs by ERC-1271. One that is not deployed signs by ERC-6492, even after a payment has deployed it."""
+        atomic = int(Decimal(balance) * ATOMS)
+        return Wallet(self, **self.official("newContractWallet", atomic=atomic, deployed=deployed))
+
+    def mine(self, blocks: int) -> None:
+        for _ in range(blocks):
+            self.rpc("evm_mine")
+
+    @contextmanager
+    def abandoned_fork(self) -> Iterator[None]:
+        """The blocks that are mined meanwhile are dropped at the end, as in a reorganization."""
+        snapshot = self.rpc("evm_snapshot")
+        try:
+            yield
+        finally:
+            self.official("revertTo", snapshot=snapshot)
+
     def cash(self, payment: Json) -> Json:
         """Submits a signed payment, as anyone who has seen it can. Returns the settlement response."""
         request = {"x402Version": 2, "paymentPayload": payment, "paymentRequirements": payment["accepted"]}
@@ -67,6 +89,7 @@ class Wallet:
     chain: Chain = field(repr=False)
     key: str = field(repr=False)
     address: str
+    contract: Json = field(default=None, repr=False)
 
     @property
     def balance(self) -> Decimal:
@@ -79,12 +102,12 @@ class Wallet:
         return {log["transactionHash"]: _amount(log["data"]) for log in self.chain.rpc("eth_getLogs", wanted)}
 
     def fetch(self, url: str, body: Json = None, **options: Json) -> Json:
-        """Posts with an official paying client: `status`, `body` and `settlement`."""
-        return self.chain.official("payOverHttp", key=self.key, url=url, body=body or {}, **options)
+        """Posts with an official paying client: `status`, `body`, `payment` and `settlement`."""
+        return self._official("payOverHttp", url=url, body=body or {}, **options)
 
     def pay(self, challenge: Json, identifier: str | None = None) -> Json:
         """The official client's payment for a challenge."""
-        return self.chain.official("pay", key=self.key, challenge=challenge, identifier=identifier)
+        return self._official("pay", challenge=challenge, identifier=identifier)
 
     def sign(self, requirement: Json, **changes: str) -> Json:
         """A well-signed payment for any requirement. `changes` replace fields of the authorization."""
@@ -104,4 +127,7 @@ class Wallet:
 
     def prove(self, challenge: Json) -> str:
         """The official client's sign-in proof for a challenge."""
-        return str(self.chain.official("prove", key=self.key, extension=challenge["extensions"]["sign-in-with-x"]))
+        return str(self._official("prove", extension=challenge["extensions"]["sign-in-with-x"]))
+
+    def _official(self, action: str, **arguments: Json) -> Json:
+        return self.chain.official(action, key=self.key, contract=self.contract, **arguments)

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-pytest.register_assert_rewrite("x402.chain", "x402.shop")
+pytest.register_assert_rewrite("x402.chain", "x402.shop", "x402.spending")
 
 from harness.launcher import Launcher, Store
 from harness.paths import E2E, TOOLS
@@ -31,6 +31,11 @@ def sites(shared_launcher: Launcher, chain: Chain) -> Callable[[Store], Site]:
 def site(sites: Callable[[Store], Site]) -> Site:
     """Two replicas on Redis."""
     return sites("redis")
+
+
+@pytest.fixture(scope="session")
+def site_without_node(shared_launcher: Launcher, chain: Chain) -> Site:
+    return Site(shared_launcher, chain, STALLAGE_X402_RPC_URL="", STALLAGE_X402_WALLET_KEY="")
 
 
 @pytest.fixture

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness.http import Client
+from harness.http import Client, Json
 from harness.provider import MockProvider, Received, Reply, Step
 
 LOST = Reply(cut_off=True)
 
 
-def refusal(reason: str) -> Reply:
-    return Reply(json={"success": False, "errorReason": reason, "transaction": ""})
+def refusal(reason: str, status: int = 200, **fields: Json) -> Reply:
+    return Reply(status, {"success": False, "errorReason": reason, "transaction": "", **fields})
 
 
 class Relay(MockProvider):
@@ -23,8 +23,9 @@ class Relay(MockProvider):
         self.default = self._route
 
     def forward(self, request: Received) -> Reply:
-        answer = self._target.post(request.path, json=request.json)
-        return Reply(answer.status, body=answer.body, headers={"Content-Type": "application/json"})
+        headers = {"Content-Type": "application/json"}
+        answer = self._target.request(request.method, request.path, body=request.body, headers=headers)
+        return Reply(answer.status, body=answer.body, headers=headers)
 
     def forward_then(self, reply: Reply) -> Callable[[Received], Reply]:
         """The request takes effect, but the hub is told something else."""

@@ -1,6 +1,7 @@
 """A hub that is connected to the chain, and a service on it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -9,11 +10,14 @@ from harness.http import Client, Json, PendingResponse, Response, decode_header,
 from harness.hub import Hub
 from harness.launcher import Launcher, Store
 from harness.mcp import PROTOCOL_VERSION, Agent, PendingCall, ToolResult
-from harness.provider import MockProvider, Received, Reply
-from x402.chain import Chain, Wallet
+from harness.provider import MockProvider, Received, Reply, Step
+from harness.waiting import wait_for
+from x402.chain import AUTHORIZATION_STATE, Chain, Wallet
 from x402.relay import Relay
 
 PRICE = Decimal("0.01")
+TOP_UP = "/x402/top-up?amount=0.25"
+SIGN_IN = "/x402/sign-in"
 
 
 def challenge_in(response: Response) -> Json:
@@ -26,7 +30,25 @@ def settlement_in(response: Response) -> Json:
 
 
 def paying(payment: Json) -> dict[str, str]:
-    return {"PAYMENT-SIGNATURE": encode_header(payment)}
+    return {"X-PAYMENT" if payment["x402Version"] == 1 else "PAYMENT-SIGNATURE": encode_header(payment)}
+
+
+def as_v1(payment: Json) -> Json:
+    return {"x402Version": 1, "scheme": "exact", "network": "base-sepolia", "payload": payment["payload"]}
+
+
+def signed_in(proof: str) -> dict[str, str]:
+    return {"SIGN-IN-WITH-X": proof}
+
+
+def keyed(key: str) -> dict[str, str]:
+    return {"Idempotency-Key": key}
+
+
+def assert_unknown(answer: Response) -> None:
+    assert answer.status != 402, answer
+    assert (answer.error["code"], answer.error["retryable"]) == ("outcome_unknown", True)
+    assert "PAYMENT-REQUIRED" not in answer.headers
 
 
 def rpc_reply(request: Json, outcome: Json) -> Reply:
@@ -36,7 +58,7 @@ def rpc_reply(request: Json, outcome: Json) -> Reply:
 class Site:
     """A hub with wallets of its own, which reaches the facilitator and the node through relays.
 
-    It takes a fee and a markup of 10% each. A setting given as "" is left out.
+    It takes a fee and a markup of 10% each, and reads the chain at its tip. A setting given as "" is left out.
     """
 
     def __init__(self, launcher: Launcher, chain: Chain, store: Store = "embedded", **env: str) -> None:
@@ -48,6 +70,7 @@ class Site:
             "STALLAGE_X402_NETWORK": "base-sepolia",
             "STALLAGE_X402_FACILITATOR_URL": f"{self.facilitator.url}/facilitator",
             "STALLAGE_X402_RPC_URL": self.node.url,
+            "STALLAGE_X402_CONFIRMATIONS": "0",
             "STALLAGE_X402_PAY_TO": self.till.address,
             "STALLAGE_X402_WALLET_KEY": self.hot_wallet.key,
             "STALLAGE_FEE_BPS": "1000",
@@ -57,6 +80,19 @@ class Site:
         } | env
         self.hub = launcher.hub(store, **{name: value for name, value in settings.items() if value})
         self.replica = launcher.replica_of(self.hub) if store == "redis" else self.hub
+
+    def proof_of(self, wallet: Wallet) -> str:
+        return wallet.prove(challenge_in(self.hub.post(SIGN_IN)))
+
+    def sign_in(self, wallet: Wallet) -> Response:
+        return self.hub.post(SIGN_IN, headers=signed_in(self.proof_of(wallet)))
+
+    def assert_undecided(self, payer: Wallet, is_open: Callable[[], object]) -> None:
+        """A transfer is still open after the hub has had one whole look at the chain as it is now."""
+        words = [AUTHORIZATION_STATE, payer.address[2:]]
+        before = len(self.node.seen(*words))
+        wait_for(lambda: not is_open() or len(self.node.seen(*words)) >= before + 2, "the hub to ask the chain twice")
+        assert is_open()
 
 
 @dataclass(frozen=True)
@@ -110,20 +146,46 @@ class Shop:
     def payment(self, identifier: str | None = None) -> Json:
         return self.wallet.pay(self.challenge(), identifier)
 
-    def send(self, payment: Json, text: str = "hi", via: Client | None = None) -> PendingResponse:
-        return (via or self.hub).send("POST", self.path, json={"text": text}, headers=paying(payment))
+    def send(self, payment: Json, text: str = "hi", via: Client | None = None, headers: Json = None) -> PendingResponse:
+        return (via or self.hub).send("POST", self.path, json={"text": text}, headers=paying(payment) | (headers or {}))
 
-    def buy(self, payment: Json, text: str = "hi", via: Client | None = None) -> Response:
-        return self.send(payment, text, via).wait()
+    def buy(self, payment: Json, text: str = "hi", via: Client | None = None, headers: Json = None) -> Response:
+        return self.send(payment, text, via, headers).wait()
 
-    def send_call(self, meta: Json = None, agent: Agent | None = None) -> PendingResponse:
+    def top_up_payment(self) -> Json:
+        return self.wallet.pay(challenge_in(self.hub.post(TOP_UP)))
+
+    def top_up(self, payment: Json, headers: Json = None) -> Response:
+        return self.hub.post(TOP_UP, headers=paying(payment) | (headers or {}))
+
+    def send_call(self, meta: Json = None, agent: Agent | None = None, text: str = "hi") -> PendingResponse:
         """Over MCP, with this `_meta`."""
-        arguments = {"serviceId": self.service, "tool": "echo", "arguments": {"text": "hi"}}
+        arguments = {"serviceId": self.service, "tool": "echo", "arguments": {"text": text}}
         params = {"name": "call_service", "arguments": arguments, "_meta": meta or {}}
         return (agent or self.hub.anonymous).send_rpc("tools/call", params)
 
-    def call(self, meta: Json = None) -> ToolResult:
-        return PendingCall(self.send_call(meta)).wait()
+    def call(self, meta: Json = None, text: str = "hi") -> ToolResult:
+        return PendingCall(self.send_call(meta, text=text)).wait()
+
+    def settling(self, by: Step) -> AbstractContextManager[None]:
+        return self.site.facilitator.answering("/settle", self.wallet.address, by=by)
+
+    def unknown(self) -> list[str]:
+        """The ids of the wallet's settlements whose outcome is unknown."""
+        listed = self.hub.admin.items("/v1/settlements")
+        return [item["id"] for item in listed if item["authorization"]["from"] == self.wallet.address]
+
+    def wait_until_decided(self) -> None:
+        wait_for(lambda: not self.unknown(), "the reconciliation")
+
+    def sales(self, at_least: int) -> list[Json]:
+        """The seller's archived charges, once there are this many."""
+
+        def listed() -> list[Json] | None:
+            found = list(self.seller.items("/v1/charges", party="provider"))
+            return found if len(found) >= at_least else None
+
+        return wait_for(listed, f"{at_least} sales")
 
     def assert_sold(self, count: int) -> None:
         """The chain and the books agree on this many sales."""

@@ -5,64 +5,11 @@ from decimal import Decimal
 import pytest
 
 from harness.accounts import funds
-from harness.http import decode_header, encode_header
+from harness.http import encode_header
 from harness.provider import ECHO_TOOL, Reply
 from harness.waiting import wait_for
-from x402.chain import NETWORK, USDC
 from x402.shop import Site
-
-
-class Resale:
-    """A service that the hub may pay up to 0.02 a call, and a buyer with 1.00 whose token opted in."""
-
-    def __init__(self, site, approved=True, **manifest):
-        self.site, self.admin = site, site.hub.admin
-        self.seller, self.buyer = self.admin.account(), self.admin.account("1")
-        self.token = self.buyer.token(autoPay=True)
-        self.manifest = {"name": "outside", "price": "0", "autoPay": "0.02", "tools": [ECHO_TOOL]} | manifest
-        self.service = self.seller.publish(self.manifest)
-        self._wallet_before = site.hot_wallet.balance
-        if approved:
-            self.admin.post(f"/v1/reviews/{self.service}/approve", json={"version": 1}).ok()
-
-    def call(self, **options):
-        return self.token.call(self.service, **options)
-
-    def assert_settled(self, paid_out, charged):
-        assert self.buyer.settled_funds().balance == 1 - Decimal(charged)
-        assert self._wallet_before - self.site.hot_wallet.balance == Decimal(paid_out)
-        self.admin.assert_books_balance()
-
-
-class Paywall:
-    """Makes the mock provider ask for 0.004, and give a paid request to `on_payment`."""
-
-    def __init__(self, provider, chain):
-        self.url, self.chain, self.payments = provider.url, chain, []
-        self.on_payment = self.cash_and_serve
-        self.offer = {
-            "scheme": "exact",
-            "network": NETWORK,
-            "amount": "4000",
-            "asset": USDC,
-            "payTo": chain.wallet().address,
-            "maxTimeoutSeconds": 300,
-            "extra": {"name": "USDC", "version": "2"},
-        }
-        provider.default = self._answer
-
-    def challenge(self, _payment=None):
-        challenge = {"x402Version": 2, "resource": {"url": self.url}, "accepts": [self.offer]}
-        return Reply(402, headers={"PAYMENT-REQUIRED": encode_header(challenge)})
-
-    def cash_and_serve(self, payment):
-        return Reply(json={}, headers={"PAYMENT-RESPONSE": encode_header(self.chain.cash(payment))})
-
-    def _answer(self, request):
-        if not (header := request.headers["PAYMENT-SIGNATURE"]):
-            return self.challenge()
-        self.payments.append(decode_header(header))
-        return self.on_payment(self.payments[-1])
+from x402.spending import Paywall, Resale
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_a_forged_payment_does_not_use_up_the_nonce(shop, chain):
     shop.assert_sold(1)
 
 
-def test_x2_a_payment_sent_again_gets_the_stored_result_and_nothing_else(each_shop):
+def test_a_payment_sent_again_gets_the_stored_result_and_nothing_else(each_shop):
     shop, payment = each_shop, each_shop.payment()
     other_service = shop.seller.publish(shop.provider.manifest(name="other"))
     with shop.provider.stalled():
@@ -83,7 +83,7 @@ def test_x2_a_payment_sent_again_gets_the_stored_result_and_nothing_else(each_sh
     shop.assert_sold(1)
 
 
-def test_x3_one_authorization_buys_one_call_though_the_facilitator_approves_everything(each_shop):
+def test_one_authorization_buys_one_call_though_the_facilitator_approves_everything(each_shop):
     shop, site, payment = each_shop, each_shop.site, each_shop.payment()
     approval = Reply(json={"isValid": True, "success": True, "transaction": "0x01"})
 
@@ -109,7 +109,7 @@ def test_two_payments_against_funds_for_one_release_one_result(shop, chain):
     assert (poor.balance, float(shop.seller.funds().earned)) == (0, 0.009)
 
 
-def test_x5_no_content_leaves_when_the_settlement_is_refused(site, provider):
+def test_no_content_leaves_when_the_settlement_is_refused(site, provider):
     shop = Shop.open(site, provider, tools=[ECHO_TOOL | {"stream": True}])
     provider.default = Reply(body=b"data: treasure\n\n" * 3, headers={"Content-Type": "text/event-stream"})
 
@@ -123,7 +123,7 @@ def test_x5_no_content_leaves_when_the_settlement_is_refused(site, provider):
     shop.assert_sold(0)
 
 
-def test_x5_no_progress_message_leaves_before_the_settlement(site, provider):
+def test_no_progress_message_leaves_before_the_settlement(site, provider):
     def report_then_finish(call):
         report = {"progressToken": call["params"].get("_meta", {}).get("progressToken"), "progress": 1}
         messages = [
@@ -144,7 +144,7 @@ def test_x5_no_progress_message_leaves_before_the_settlement(site, provider):
     assert "treasure" not in by_wallet.text
 
 
-def test_x5_a_reply_over_the_cap_is_an_uncharged_error(shop):
+def test_a_reply_over_the_cap_is_an_uncharged_error(shop):
     shop.provider.script(Reply(body=b"x" * (9 << 20), headers={"Content-Type": "text/event-stream"}))
 
     assert shop.buy(shop.payment()).error["code"] == "upstream_error"
@@ -156,7 +156,7 @@ def test_x5_a_reply_over_the_cap_is_an_uncharged_error(shop):
     [Reply(500), Reply(429), Reply(json={}, cut_off=True), Reply(202, headers={"X-Payment-Status": "pending"})],
     ids=["500", "429", "cut-off", "pending"],
 )
-def test_x6_a_failed_call_is_not_settled_and_its_payment_stays_usable(shop, failure):
+def test_a_failed_call_is_not_settled_and_its_payment_stays_usable(shop, failure):
     payment = shop.payment()
     shop.provider.script(failure)
 
@@ -171,7 +171,7 @@ def test_x6_a_failed_call_is_not_settled_and_its_payment_stays_usable(shop, fail
     [{"error": {"code": -32603, "message": "broken"}}, {"result": {"content": [], "isError": True}}],
     ids=["json-rpc-error", "isError"],
 )
-def test_x6_an_mcp_error_inside_http_200_is_not_settled(site, provider, failure):
+def test_an_mcp_error_inside_http_200_is_not_settled(site, provider, failure):
     shop = Shop.open_on_mcp(site, provider, lambda call: rpc_reply(call, failure))
 
     assert shop.call({"x402/payment": shop.payment()}).outcome == "upstream_error"
@@ -179,7 +179,7 @@ def test_x6_an_mcp_error_inside_http_200_is_not_settled(site, provider, failure)
     shop.assert_sold(0)
 
 
-def test_x7_an_authorization_must_outlast_the_call_and_its_settlement(site, provider):
+def test_an_authorization_must_outlast_the_call_and_its_settlement(site, provider):
     shop = Shop.open(site, provider, timeoutMs=60_000)
     requirement = shop.challenge()["accepts"][0]
 

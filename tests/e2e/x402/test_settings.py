@@ -6,6 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness import jws
+from harness.waiting import wait_for
 from x402.chain import USDC
 from x402.shop import Shop, Site, challenge_in
 
@@ -27,7 +28,7 @@ def settings(provider, **changes):
     ],
     ids=["base", "base-sepolia", "custom"],
 )
-def test_x12_each_network_carries_its_own_signing_domain(launcher, provider, changes, expected):
+def test_each_network_carries_its_own_signing_domain(launcher, provider, changes, expected):
     hub = launcher.hub(**settings(provider, **changes))
 
     (offer,) = challenge_in(hub.post("/x402/top-up?amount=1"))["accepts"]
@@ -36,7 +37,7 @@ def test_x12_each_network_carries_its_own_signing_domain(launcher, provider, cha
 
 
 @pytest.mark.parametrize("changes", [{"ASSET": ADDRESS}, CUSTOM | {"ASSET_VERSION": ""}, {"NETWORK": "eip155:1"}])
-def test_x12_a_custom_asset_without_its_domain_stops_the_start(launcher, provider, changes):
+def test_a_custom_asset_without_its_domain_stops_the_start(launcher, provider, changes):
     assert "STALLAGE_X402_ASSET_VERSION" in launcher.unstarted_hub(settings(provider, **changes)).refusal_to_start()
 
 
@@ -66,13 +67,19 @@ def sell_with_credential(launcher, chain, provider, credential):
     shop.buy(shop.payment()).ok()
     assert credential[-20:] not in site.hub.log
     assert site.hot_wallet.key[2:] not in site.hub.log
-    return site.facilitator.requests
+    wait_for(lambda: site.facilitator.seen("/supported"), "the hub to ask what is supported")
+    sent = list(site.facilitator.requests)
+    assert sorted(request.path for request in sent if request.method == "POST") == [
+        "/facilitator/settle",
+        "/facilitator/verify",
+    ]
+    return sent
 
 
 def test_a_header_credential_goes_with_each_request(launcher, chain, provider):
     sent = sell_with_credential(launcher, chain, provider, "X-Api-Key: open:sesame-0123456789abcdef")
 
-    assert [request.headers["X-Api-Key"] for request in sent] == ["open:sesame-0123456789abcdef"] * 2
+    assert [request.headers["X-Api-Key"] for request in sent] == ["open:sesame-0123456789abcdef"] * len(sent)
 
 
 def test_a_cdp_key_signs_a_jwt_for_each_request(launcher, chain, provider):
@@ -84,9 +91,9 @@ def test_a_cdp_key_signs_a_jwt_for_each_request(launcher, chain, provider):
     sent = sell_with_credential(launcher, chain, provider, f"cdp:key-1:{secret}")
 
     tokens = [request.headers["Authorization"].removeprefix("Bearer ") for request in sent]
-    assert len({jws.header(token)["nonce"] for token in tokens}) == 2
+    assert len({jws.header(token)["nonce"] for token in tokens}) == len(sent)
     for request, token in zip(sent, tokens, strict=True):
         claims = jws.verified_claims(token, key_set)
         assert (jws.header(token)["alg"], jws.header(token)["typ"]) == ("EdDSA", "JWT")
         assert (claims["iss"], claims["sub"], claims["exp"] - claims["nbf"]) == ("cdp", "key-1", 120)
-        assert claims["uris"] == [f"POST {request.headers['Host']}{request.path}"]
+        assert claims["uris"] == [f"{request.method} {request.headers['Host']}{request.path}"]

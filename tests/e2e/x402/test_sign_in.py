@@ -8,14 +8,7 @@ from harness.http import decode_header, encode_header
 from harness.mcp import Agent
 from harness.provider import ECHO_TOOL
 from harness.waiting import wait_for
-from x402.shop import Shop, challenge_in, paying
-
-TOP_UP = "/x402/top-up?amount=0.25"
-SIGN_IN = "/x402/sign-in"
-
-
-def signed_in(proof):
-    return {"SIGN-IN-WITH-X": proof}
+from x402.shop import SIGN_IN, TOP_UP, Shop, as_v1, challenge_in, paying, signed_in
 
 
 def with_pass(site, provider, seconds=3600):
@@ -35,8 +28,8 @@ def test_a_top_up_gives_a_token_whose_calls_need_no_chain(each_shop, version):
     shop.hub.admin.assert_books_balance()
 
 
-def test_a_settled_top_up_is_public_so_repeating_it_gives_neither_money_nor_token(shop):
-    headers = paying(shop.wallet.pay(challenge_in(shop.hub.post(TOP_UP))))
+def test_a_settled_v1_top_up_is_public_so_repeating_it_gives_neither_money_nor_token(shop):
+    headers = paying(as_v1(shop.top_up_payment()))
 
     first, again = (hub.post(TOP_UP, headers=headers).ok() for hub in [shop.hub, shop.site.replica])
 

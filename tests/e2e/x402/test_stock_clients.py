@@ -43,7 +43,7 @@ def test_the_typescript_client_pays_over_mcp(shop, chain, own_endpoint):
     shop.assert_sold(1)
 
 
-def test_the_python_client_pays_over_http_and_mcp_and_signs_in(shop):
+def test_the_python_client_pays_over_http_and_mcp_echoes_its_secrets_and_signs_in(shop):
     url = shop.hub.url
     account = shop.wallet.fetch(f"{url}/x402/top-up?amount=0.5")["body"]["account"]
     command = [TOOLS / "x402/bin/python", E2E / "python/x402_buyer.py", shop.url, f"{url}/mcp", shop.service]
@@ -54,6 +54,12 @@ def test_the_python_client_pays_over_http_and_mcp_and_signs_in(shop):
     assert [shop.wallet.transfers[paid["transaction"]] for paid in seen["settlements"]] == [PRICE, PRICE]
     assert (shop.wallet.balance, shop.seller.funds().earned) == (Decimal("0.48"), Decimal("0.018"))
     assert (seen["signedIn"]["account"], seen["signedIn"]["balance"]) == (account, "0.500000")
+    # Only the secret that the client echoed opens each result again.
+    over_http, over_mcp = seen["payments"]
+    assert shop.buy(over_http, "http").ok() == seen["replies"][0]
+    assert shop.buy(over_http | {"extensions": {}}, "http").status == 409
+    assert shop.call({"x402/payment": over_mcp}, "mcp").ok()["response"] == seen["replies"][1]
+    assert shop.call({"x402/payment": over_mcp | {"extensions": {}}}, "mcp").outcome == "idempotency_conflict"
 
 
 def test_the_official_verifier_accepts_wallet_and_token_receipts(shop, chain):
@@ -87,6 +93,7 @@ def test_the_discovery_client_finds_a_tool_that_can_then_be_bought(site, provide
     assert ask("listResources", payTo=shop.service, type="http")["items"] == [found["http"]]
     second = ask("listResources", payTo=shop.service, limit=1, offset=1)
     assert (second["items"], second["pagination"]) == ([found["http"]], {"limit": 1, "offset": 1, "total": 2})
+    assert ask("listResources", network=NETWORK)["items"]
     assert ask("listResources", network="eip155:1")["items"] == []
     assert shop.wallet.fetch(found["http"]["resource"])["status"] == 200
     shop.assert_sold(1)
@@ -94,6 +101,8 @@ def test_the_discovery_client_finds_a_tool_that_can_then_be_bought(site, provide
 
 @pytest.mark.parametrize("fields", [{"visibility": "private"}, {"price": "0"}], ids=["private", "free"])
 def test_discovery_lists_only_what_anyone_can_pay_for(site, provider, fields):
-    shop = Shop.open(site, provider, **fields)
+    def listed(shop):
+        return sorted(item["type"] for item in shop.hub.get(f"/discovery/resources?payTo={shop.service}").ok()["items"])
 
-    assert shop.hub.get(f"/discovery/resources?payTo={shop.service}").ok()["items"] == []
+    assert listed(Shop.open(site, provider)) == ["http", "mcp"]
+    assert listed(Shop.open(site, provider, **fields)) == []

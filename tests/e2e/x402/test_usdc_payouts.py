@@ -2,37 +2,13 @@
 
 import signal
 import threading
-from decimal import Decimal
 
-from harness.accounts import unique_name
 from harness.market import Market
 from harness.waiting import wait_for
+from x402.chain import AUTHORIZATION_STATE
 from x402.relay import LOST
 from x402.shop import Site
-
-SHARE = Decimal("0.009")
-# The selector of EIP-3009's `authorizationState`, which the hub calls once in each round of a payout.
-AUTHORIZATION_STATE = "0xe94a0102"
-
-
-def request_payout(market, payee):
-    """The seller earns one call's share, and asks for it."""
-    market.token.call(market.service).ok()
-    wanted = {"rail": "usdc", "destination": payee.address, "amount": str(SHARE)}
-    wait_for(lambda: Decimal(market.seller.get("/v1/payouts/available").ok()["earned"]) >= SHARE, "the earnings")
-    payout = market.seller.post("/v1/payouts", json=wanted, headers={"Idempotency-Key": unique_name("out")}).ok()
-    return f"/v1/payouts/{payout['id']}"
-
-
-def assert_paid_once(site, market, payouts, payee):
-    def references():
-        seen = [market.seller.get(payout).ok() for payout in payouts]
-        return all(payout["state"] == "paid" for payout in seen) and {payout["reference"] for payout in seen}
-
-    transactions = wait_for(references, "the payouts")
-    assert [site.hot_wallet.transfers[transaction] for transaction in transactions] == [SHARE] * len(payouts)
-    assert (payee.balance, market.seller.funds().earned) == (SHARE * len(payouts), 0)
-    site.hub.admin.assert_books_balance()
+from x402.spending import SHARE, assert_paid_once, request_payout
 
 
 def test_payouts_approved_at_once_on_two_replicas_pay_once(site, provider, chain):

@@ -5,6 +5,7 @@ use crate::auth::Permission;
 use crate::clock::{DAY_MS, date, day_number};
 use crate::error::Result;
 use crate::money::Amount;
+use crate::operations::approvals::ApprovalState;
 use crate::operations::cards::{self, NewCheckout};
 use crate::operations::statements::{self, Group, GroupBy, Party, Statement, StatementQuery};
 use crate::operations::{accounts, approvals};
@@ -17,13 +18,13 @@ use crate::web::console::visit::Visit;
 const DAYS_SHOWN: i64 = 30;
 
 fn days(visit: &Visit) -> impl Iterator<Item = String> {
-    let today = day_number(visit.hub().now_ms());
+    let today = day_number(visit.site.now_ms());
     (today + 1 - DAYS_SHOWN..=today).map(|day| date(day * DAY_MS))
 }
 
 pub async fn recent(visit: &Visit, party: Party, group_by: GroupBy) -> Result<Statement> {
     statements::statement(
-        &visit.caller,
+        &visit.grant()?,
         StatementQuery {
             party: Some(party),
             from: days(visit).next(),
@@ -54,7 +55,8 @@ pub fn ranked(title: &'static str, statement: Statement) -> Chart {
 }
 
 pub async fn overview(visit: &Visit) -> Result<Screen> {
-    let (account, daily) = (accounts::own(&visit.caller).await?, recent(visit, Party::Buyer, GroupBy::Day).await?);
+    let account = accounts::own(&visit.grant()?).await?;
+    let daily = recent(visit, Party::Buyer, GroupBy::Day).await?;
     let mut screen = Screen::new("Overview", "Amounts are USDC, and days are UTC.", []);
     screen.blocks.extend(
         account
@@ -62,7 +64,12 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
             .then(|| Block::problem("The operator has suspended this account. It can neither buy nor sell.")),
     );
     screen.blocks.extend(account.stopped.then(|| Block::problem("This account's spending is stopped.")));
-    let waiting = approvals::list(&visit.caller).await?.items.iter().filter(|asked| asked.state == "wanted").count();
+    let waiting = approvals::list(&visit.grant()?)
+        .await?
+        .items
+        .iter()
+        .filter(|asked| asked.state == ApprovalState::Wanted)
+        .count();
     screen.blocks.extend(Block::waiting(waiting, "/approvals", "Calls to approve"));
     let figures = [
         ("Balance", account.balance),
@@ -86,7 +93,7 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
         by_service,
         by_token,
     ]));
-    screen.blocks.push(if visit.hub().rails.stripe.is_some() && visit.may(Permission::Money) {
+    screen.blocks.push(if visit.site.settings.stripe_key.is_some() && visit.may(Permission::Money) {
         Form::new(
             "Top up",
             ("checkout", "Pay by card"),
@@ -94,7 +101,7 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
         )
         .block()
     } else {
-        let who = if visit.hub().rails.stripe.is_some() {
+        let who = if visit.site.settings.stripe_key.is_some() {
             "An owner, or someone in finance, can top up by card.".into()
         } else {
             format!("To top up, ask the operator to credit the account {}.", account.name)
@@ -110,20 +117,22 @@ pub async fn overview(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn approvals(visit: &Visit) -> Result<Screen> {
-    let all = approvals::list(&visit.caller).await?.items;
+    let all = approvals::list(&visit.grant()?).await?.items;
     let token_link = super::tokens::links(visit, all.iter().map(|asked| &asked.token_id)).await?;
     let row = |asked: &approvals::ApprovalView| {
         let buttons = [Button::new("approve", "Approve", &asked.id), Button::new("reject", "Reject", &asked.id)];
-        let buttons =
-            buttons.into_iter().filter(|_| asked.state == "wanted" && visit.may(Permission::Govern)).collect();
-        let (token, call) =
-            (token_link(&asked.token_id), format!("{} {} {}", asked.service_id, asked.tool, asked.arguments));
+        let buttons = buttons
+            .into_iter()
+            .filter(|_| asked.state == ApprovalState::Wanted && visit.may(Permission::Govern))
+            .collect();
+        let token = token_link(&asked.token_id);
+        let call = format!("{} {} {}", asked.service_id, asked.tool, asked.arguments);
         vec![
             Cell::time(&asked.created_at),
             token,
             Cell::Code(call),
             Cell::money(asked.price),
-            Cell::state(if asked.state == "wanted" { "waiting" } else { asked.state }),
+            if asked.state == ApprovalState::Wanted { Cell::state("waiting") } else { Cell::state(asked.state) },
             Cell::Buttons(buttons),
         ]
     };
@@ -138,16 +147,19 @@ pub async fn approvals(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, subject) = (&visit.caller, visit.form.raw("subject"));
+    let subject = visit.form.raw("subject");
     Ok(match action {
         "stop" => {
-            accounts::stop(caller, true).await.map(|_| Done::saying("No token of this account can start a call."))?
+            accounts::stop(&visit.grant()?).await.map(|_| Done::saying("No token of this account can start a call."))?
         }
-        "resume" => accounts::stop(caller, false).await.map(|_| Done::saying("Spending has resumed."))?,
-        "approve" => approvals::decide(caller, subject, true).await.map(|_| Done::saying("Approved for one call."))?,
-        "reject" => approvals::decide(caller, subject, false).await.map(|_| Done::saying("Rejected."))?,
+        "resume" => accounts::resume(&visit.grant()?).await.map(|_| Done::saying("Spending has resumed."))?,
+        "approve" => {
+            approvals::approve(&visit.grant()?, subject).await.map(|_| Done::saying("Approved for one call."))?
+        }
+        "reject" => approvals::reject(&visit.grant()?, subject).await.map(|_| Done::saying("Rejected."))?,
         "checkout" => {
-            let checkout = cards::checkout(caller, NewCheckout { amount: visit.form.required("amount")? }).await?;
+            let checkout =
+                cards::checkout(&visit.grant()?, NewCheckout { amount: visit.form.required("amount")? }).await?;
             Done::saying("The balance rises once Stripe reports the payment.")
                 .linking(checkout.url, "Continue to Stripe")
         }

@@ -2,16 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::actors::call::{Answer, Call, Payer};
 use crate::auth::Permission;
+use crate::call::{Answer, Call};
 use crate::catalog::request::Target;
 use crate::error::{Error, Result};
 use crate::json::json_value;
 use crate::money::Amount;
 use crate::operations::catalog::{self, Search, ServiceOffer, ToolChoice, ToolOffer};
 use crate::operations::tokens::{self, NewToken};
-use crate::text::percent_encoded;
-use crate::text::shortened;
+use crate::payment::Tender;
+use crate::text::{percent_encoded, shortened};
 use crate::upstream::Reply;
 use crate::web::console::blocks::{Block, Card, Cell, Screen, milliseconds, money, percent, time};
 use crate::web::console::done::Done;
@@ -56,7 +56,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
     let search =
         Form::new("", ("", "Search"), [Field::new("search", "query", "What do you need?").value_if(query)]).block();
     let more = found.next_cursor.map(|cursor| Block::link(&visit.url_with("cursor", &cursor), "Next page"));
-    let connect = Block::code("Connect an agent", format!("{}{}", visit.hub().url(), crate::web::mcp::LOGIN_PATH));
+    let connect = Block::code("Connect an agent", format!("{}{}", visit.site.url(), crate::web::mcp::LOGIN_PATH));
     Ok(Screen::new(
         "Catalog",
         "Priced APIs that agents call through one MCP endpoint, paying only for results.",
@@ -92,7 +92,7 @@ pub fn example_arguments(schema: &Map<String, Value>) -> Value {
 
 pub fn arguments_in(form: &Fields) -> Result<Map<String, Value>> {
     serde_json::from_str(form.text("arguments").as_deref().unwrap_or("{}"))
-        .map_err(|cause| Error::invalid(format!("`arguments` must be a JSON object: {cause}.")))
+        .map_err(|cause| Error::of_field("arguments", format!(" must be a JSON object: {cause}.")))
 }
 
 /// Quoted for a POSIX shell, so that a provider's text stays text when it is pasted.
@@ -105,7 +105,7 @@ fn snippets(visit: &Visit, service: &str, tool: &ToolOffer, arguments: &Value) -
     let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "call_service", "arguments": call } });
     let curl = format!(
         "curl {}/mcp \\\n  -H \"Authorization: Bearer $STALLAGE_PAY_TOKEN\" -H 'Content-Type: application/json' \\\n  -d {}",
-        visit.hub().url(),
+        visit.site.url(),
         quoted(&message.to_string())
     );
     [
@@ -174,12 +174,13 @@ pub async fn service(visit: &Visit) -> Result<Screen> {
 }
 
 /// A member pays with a token that is made for this one call.
-async fn payer(visit: &Visit, price: Amount) -> Result<Payer> {
+async fn tender(visit: &Visit, price: Amount) -> Result<Tender> {
     let jwt = match visit.form.text("token") {
         Some(jwt) => jwt,
-        None if !visit.may(Permission::Build) => return Ok(Payer::Visitor { payment: None, sign_in: None }),
+        None if !visit.may(Permission::Build) => return Ok(Tender::NOTHING),
         None => {
-            let (name, services) = (Some("Playground".into()), Some(vec![visit.id.as_str().into()]));
+            let name = Some("Playground".into());
+            let services = Some(vec![visit.id.as_str().into()]);
             let one_call = NewToken {
                 limit: price,
                 per_call: Some(price),
@@ -188,14 +189,14 @@ async fn payer(visit: &Visit, price: Amount) -> Result<Payer> {
                 expires_in_seconds: Some(60),
                 ..NewToken::default()
             };
-            tokens::create(&visit.caller, one_call).await?.token
+            tokens::create(&visit.grant()?, one_call).await?.token
         }
     };
-    visit.hub().verify_jwt(&jwt).map(Payer::Token)
+    visit.site.verify_jwt(&jwt).map(Tender::Token)
 }
 
 pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
-    let (hub, price) = (visit.hub(), visit.form.required("price")?);
+    let price = visit.form.required("price")?;
     let target = Target::Tool {
         name: visit.form.raw("subject").into(),
         arguments: arguments_in(&visit.form)?.into(),
@@ -204,18 +205,12 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
     // Wrong arguments are refused before a token is made for them.
     target.prepare(&*catalog::visible_listing(&visit.caller, &visit.id).await?)?;
     let call =
-        Call { max_price: Some(price), ..Call::new(visit.id.as_str().into(), target, payer(visit, price).await?) };
-    let served = match visit.caller.worker.call(call).await {
+        Call { max_price: Some(price), ..Call::new(visit.id.as_str().into(), target, tender(visit, price).await?) };
+    let mut served = match visit.site.worker.call(call).await {
         Answer::Served(served) => served,
         Answer::Failed(failed) => {
-            return Err(Error {
-                message: [
-                    failed.error.message,
-                    failed.reply.map(|reply| shortened(&text_of(&reply), 500)).unwrap_or_default(),
-                ]
-                .join(" "),
-                ..failed.error
-            });
+            let Some(reply) = &failed.reply else { return Err(failed.error) };
+            return Err(Error::new(failed.error.code, format!("{} {}", failed.error, shortened(&text_of(reply), 500))));
         }
         Answer::Unpaid(challenge) => return Err(challenge.reason),
         Answer::Pending(_) | Answer::Streaming(_) => {
@@ -224,11 +219,13 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
             ));
         }
     };
+    // The page may show only a part of the result, so the whole of it is saved for `stallage charge result`.
+    drop(served.guard.take());
     let response = shortened(&text_of(&served.reply), REPLY_SHOWN_CHARS);
     let done = match served.entry.as_ref().and_then(|entry| Some((entry, entry.charge()?))) {
         Some((entry, charge)) => Done::saying(format!("Paid {} USDC as {}.", money(charge.amount), entry.id))
             .showing("Response", response)
-            .showing("Receipt", format!("{:#}", json_value(&hub.issuer.settlement(entry, charge)))),
+            .showing("Receipt", format!("{:#}", json_value(&visit.site.identity.issuer.settlement(entry, charge)))),
         None => Done::saying("That call was free.").showing("Response", response),
     };
     Ok(done.keeping_call(visit))

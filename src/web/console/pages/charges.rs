@@ -2,10 +2,11 @@
 
 use super::account::{by_day, ranked, recent};
 use super::tokens;
-use crate::auth::Permission;
 use crate::error::Result;
 use crate::operations::charges::{self, ChargeFilter, ChargeView, NewRefund};
+use crate::operations::may::{Money, Read};
 use crate::operations::statements::{GroupBy, Party};
+use crate::operations::{AsMember, AsMemberOrOperator};
 use crate::web::console::blocks::{Block, Cell, Screen, money};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
@@ -14,7 +15,8 @@ use crate::web::console::visit::Visit;
 async fn table(visit: &Visit, party: Option<Party>, when_empty: &'static str) -> Result<Block> {
     let [service, token, cursor] = ["service", "token", "cursor"].map(|name| visit.query.text(name));
     let page =
-        charges::list(&visit.caller, ChargeFilter { party, service, token, cursor, ..ChargeFilter::default() }).await?;
+        charges::list(&visit.grant()?, ChargeFilter { party, service, token, cursor, ..ChargeFilter::default() })
+            .await?;
     let shows_buyer = party.is_some() || visit.caller.is_operator();
     let token_link = tokens::links(visit, page.items.iter().filter_map(|charge| charge.token_id.as_ref())).await?;
     let row = |charge: &ChargeView| {
@@ -46,7 +48,7 @@ pub async fn bought(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn sold(visit: &Visit) -> Result<Screen> {
-    visit.caller.account(Permission::Read)?;
+    visit.grant::<AsMember<Read>>()?;
     let daily = recent(visit, Party::Provider, GroupBy::Day).await?;
     let stats = vec![
         ("Earned in 30 days", money(daily.figures.earnings)),
@@ -67,7 +69,7 @@ pub async fn sold(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn one(visit: &Visit) -> Result<Screen> {
-    let charge = charges::get(&visit.caller, &visit.id).await?;
+    let charge = charges::get(&visit.grant()?, &visit.id).await?;
     let labels = charge.labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ");
     let facts = [
         ("Id", Cell::code(&charge.id)),
@@ -83,10 +85,8 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
     let receipt = charge
         .settlement
         .map(|settlement| Block::code("Signed receipt, for stallage receipt verify", format!("{settlement:#}")));
-    let may_refund = visit
-        .caller
-        .reach(Permission::Money)
-        .is_ok_and(|reach| reach.is_none_or(|account| *account == charge.service_id.account()));
+    let may_refund =
+        visit.grant::<AsMemberOrOperator<Money>>().is_ok_and(|grant| grant.reaches(&charge.service_id.account()));
     let fields = [
         Field::amount("amount", "Amount (USDC)").required().value(money(charge.amount - charge.refunded)),
         Field::text("reason", "Reason"),
@@ -100,7 +100,7 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
 
 pub async fn refund(visit: &Visit, _: &str) -> Result<Done> {
     let refund = charges::refund(
-        &visit.caller,
+        &visit.grant()?,
         &visit.id,
         NewRefund { amount: Some(visit.form.required("amount")?), reason: visit.form.text("reason") },
     )

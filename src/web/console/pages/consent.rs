@@ -1,9 +1,10 @@
 //! OAuth's consent page, on which a person sets an application's budget.
 
 use super::tokens;
-use crate::auth::Permission;
 use crate::error::{Error, Result};
+use crate::operations::AsMember;
 use crate::operations::catalog;
+use crate::operations::may::Build;
 use crate::operations::oauth::clients::is_loopback;
 use crate::operations::oauth::{self, Authorization};
 use crate::web::console::blocks::{Block, Cell, Screen};
@@ -13,14 +14,16 @@ use crate::web::console::visit::Visit;
 use crate::web::request;
 
 async fn authorization(visit: &Visit) -> Result<Authorization> {
-    let query = oauth::tidy_parameters(visit.hub(), visit.url.split_once('?').unwrap_or_default().1);
-    Authorization::new(&visit.caller, request::query(&query)?).await
+    let query = oauth::tidy_parameters(&visit.caller, visit.url.split_once('?').unwrap_or_default().1);
+    Authorization::new(&visit.grant()?, request::query(&query)?).await
 }
 
 pub async fn show(visit: &Visit) -> Result<Screen> {
-    let (asked, account) = (authorization(visit).await?, visit.caller.account(Permission::Build)?);
-    let (is_local, returns_to) = (is_loopback(&asked.redirect), &asked.redirect[..url::Position::AfterPort]);
-    if let Some(url) = asked.fault(visit.hub()) {
+    let asked = authorization(visit).await?;
+    let account = visit.grant::<AsMember<Build>>()?.account;
+    let is_local = is_loopback(&asked.redirect);
+    let returns_to = &asked.redirect[..url::Position::AfterPort];
+    if let Some(url) = asked.fault(&visit.caller) {
         // Anyone may register any site, so the person chooses whether to go there.
         let back = Block::link(&url, &format!("Tell the application at {returns_to}"));
         let screen = Screen::new(
@@ -65,11 +68,11 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     for id in visit.form.list("services").into_iter().flatten().filter(|_| action == "allow") {
         catalog::visible_listing(&visit.caller, &id)
             .await
-            .map_err(|_| Error::invalid(format!("`services`: the catalog has no {id}.")))?;
+            .map_err(|_| Error::of_field("services", format!(": the catalog has no {id}.")))?;
     }
     Ok(Done::to(if action == "allow" {
-        asked.grant(&visit.caller, tokens::new_token(&visit.form)?).await?
+        asked.grant(&visit.grant()?, tokens::new_token(&visit.form)?).await?
     } else {
-        asked.deny(visit.hub())
+        asked.deny(&visit.caller)
     }))
 }

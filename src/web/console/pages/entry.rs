@@ -4,16 +4,16 @@ use actix_web::web::Data;
 use actix_web::{HttpRequest, HttpResponse};
 
 use super::unknown_action;
-use crate::actors::Worker;
 use crate::config::Signup;
 use crate::error::{Code, Error, Result};
-use crate::ledger::keys::HUB;
+use crate::ids::Account;
 use crate::operations::Principal;
 use crate::operations::members::{self, Credentials};
 use crate::web::console::blocks::{Block, Screen};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::site::Site;
 
 fn email() -> Field {
     Field::new("email", "email", "Email").required().completes("username")
@@ -39,7 +39,7 @@ fn home(principal: &Principal) -> &'static str {
 pub async fn sign_in(visit: &Visit) -> Result<Screen> {
     let password = Field::new("password", "password", "Password").required().completes("current-password");
     let form = Form::new("", ("sign-in", "Sign in"), [email(), password]).block();
-    Ok(if visit.hub().settings.signup == Signup::Open {
+    Ok(if visit.site.settings.signup == Signup::Open {
         let sign_up = visit.url.replacen("/sign-in", "/sign-up", 1);
         Screen::new("Sign in", "", [form, Block::link(&sign_up, "Make an account")]).narrow()
     } else {
@@ -49,7 +49,7 @@ pub async fn sign_in(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn sign_up(visit: &Visit) -> Result<Screen> {
-    if visit.hub().settings.signup == Signup::Closed {
+    if visit.site.settings.signup == Signup::Closed {
         return Err(Error::new(
             Code::Forbidden,
             "Sign-up is closed on this hub. Ask the operator for an invitation link.",
@@ -67,9 +67,11 @@ pub async fn sign_up(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn join(visit: &Visit) -> Result<Screen> {
-    let invitation = members::invitation(visit.hub(), &visit.id).await?;
+    let invitation = members::invitation(&visit.caller, &visit.id).await?;
     let (title, lead) = match &*invitation.account {
-        HUB => ("Join as an operator".into(), "You will manage this hub's accounts, listings and payouts.".into()),
+        Account::HUB => {
+            ("Join as an operator".into(), "You will manage this hub's accounts, listings and payouts.".into())
+        }
         account => (format!("Join {account}"), format!("Your role will be {}.", invitation.role.name())),
     };
     Ok(Screen::new(title, lead, [Form::new("", ("join", "Join"), [email(), new_password()]).block()]).narrow())
@@ -89,25 +91,25 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let credentials =
         Credentials { email: visit.form.raw("email").into(), password: visit.form.raw("password").into() };
     let cookie = match action {
-        "sign-in" => members::sign_in(visit.hub(), credentials).await?,
+        "sign-in" => members::sign_in(&visit.caller, credentials).await?,
         "password" => {
             let current = Credentials { password: visit.form.raw("current").into(), email: credentials.email };
-            members::change_password(visit.hub(), current, credentials.password).await?
+            members::change_password(&visit.caller, current, credentials.password).await?
         }
         "sign-up" => members::sign_up(&visit.caller, visit.form.raw("name"), credentials).await?,
-        "join" => members::join(&visit.caller.worker, &visit.id, credentials).await?,
+        "join" => members::join(&visit.caller, &visit.id, credentials).await?,
         _ => return Err(unknown_action()),
     };
-    members::sign_out(visit.hub(), &visit.login).await?;
-    let home = home(&members::signed_in(visit.hub(), &cookie).await?);
+    members::sign_out(&visit.caller, &visit.login).await?;
+    let home = home(&members::signed_in(&visit.caller, &cookie).await?);
     Ok(Done::to(next(visit).unwrap_or_else(|| home.into())).signed_in(cookie))
 }
 
 /// The demo's link, which holds a sign-in that was made for it.
-pub async fn enter_sandbox(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    let visit = Visit::read(&request, &worker).await?;
-    let done = match members::signed_in(&worker.hub, &visit.id).await? {
-        principal if worker.hub.is_sandbox() && !matches!(principal, Principal::Anonymous) => {
+pub async fn enter_sandbox(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    let visit = Visit::read(&request, &site).await?;
+    let done = match members::signed_in(&visit.caller, &visit.id).await? {
+        principal if site.identity.is_sandbox() && !matches!(principal, Principal::Anonymous) => {
             Done::to(home(&principal)).signed_in(visit.id.clone())
         }
         _ => Done::to("/sign-in"),

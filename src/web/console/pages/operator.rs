@@ -6,12 +6,13 @@ use crate::auth::Role;
 use crate::error::{Code, Error, Result};
 use crate::ids::Account;
 use crate::ledger::payout::PayoutState;
-use crate::operations::accounts::{self, AccountChange, AccountView, NewCredit};
-use crate::operations::operator;
+use crate::operations::accounts::{self, AccountChange, AccountView};
 use crate::operations::payouts::{self, PayoutFilter};
-use crate::operations::services::{self, Review, Verdict};
+use crate::operations::services::{self, Review, ReviewDecision};
 use crate::operations::statements::{GroupBy, Party};
-use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::operations::transfers::{self, NewCorrection, NewCredit};
+use crate::operations::{AsOperator, operator};
+use crate::web::console::blocks::{Block, Cell, Screen, money, time};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
@@ -24,7 +25,8 @@ fn fee(fee_bps: u32) -> String {
 }
 
 pub async fn hub(visit: &Visit) -> Result<Screen> {
-    let (hub, daily) = (operator::hub(&visit.caller).await?, recent(visit, Party::Operator, GroupBy::Day).await?);
+    let hub = operator::hub(&visit.grant()?).await?;
+    let daily = recent(visit, Party::Operator, GroupBy::Day).await?;
     let stats = vec![
         ("Sales in 30 days", money(daily.figures.charges)),
         ("Calls in 30 days", daily.figures.calls.to_string()),
@@ -57,9 +59,15 @@ pub async fn hub(visit: &Visit) -> Result<Screen> {
         "Amounts are USDC, and days are UTC.",
         hub.stopped.then(|| Block::problem("The hub is stopped. No call or payout can start.")),
     )
+    .and(hub.restored_to.map(|moment| {
+        Block::problem(&format!(
+            "Its books were restored to {} UTC. Redo the revocations and payouts that were made since, then resume it.",
+            time(&moment)
+        ))
+    }))
     .and(first_step.into_iter().flatten())
-    .and(Block::waiting(services::reviews(&visit.caller).await?.items.len(), "/reviews", "Listings to review"))
-    .and(Block::waiting(payouts::list(&visit.caller, requested).await?.items.len(), "/payouts", "Payouts to approve"))
+    .and(Block::waiting(services::reviews(&visit.grant()?).await?.items.len(), "/reviews", "Listings to review"))
+    .and(Block::waiting(payouts::list(&visit.grant()?, requested).await?.items.len(), "/payouts", "Payouts to approve"))
     .and([
         Block::Stats(stats),
         Block::Charts(charts),
@@ -79,7 +87,7 @@ fn state(account: &AccountView) -> Cell {
 }
 
 pub async fn accounts(visit: &Visit) -> Result<Screen> {
-    let page = accounts::list(&visit.caller, paging(visit)).await?;
+    let page = accounts::list(&visit.grant()?, paging(visit)).await?;
     let row = |account: &AccountView| {
         vec![
             Cell::link(format!("/accounts/{}", account.name), &account.name),
@@ -105,8 +113,8 @@ pub async fn accounts(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn account(visit: &Visit) -> Result<Screen> {
-    let account = accounts::get(&visit.caller, &visit.id).await?;
-    let own_fee = Some(account.fee_bps).filter(|fee_bps| *fee_bps != visit.hub().settings.fee_bps);
+    let account = accounts::get(&visit.grant()?, &visit.id).await?;
+    let own_fee = Some(account.fee_bps).filter(|fee_bps| *fee_bps != visit.site.settings.fee_bps);
     let switch = if account.suspended {
         Button::new("unsuspend", "Lift the suspension", "")
     } else {
@@ -131,6 +139,17 @@ pub async fn account(visit: &Visit) -> Result<Screen> {
             ("credit", "Add credit"),
             [Field::amount("amount", "Amount (USDC)").required(), Field::text("note", "Note")],
         )
+        .block(),
+        Form::new(
+            "Correct a mistake",
+            ("correct", "Take back"),
+            [
+                Field::amount("amount", "Amount to take back (USDC)").required(),
+                Field::text("reason", "Reason").required(),
+            ],
+        )
+        .about("If the money has been spent, the account is left with a debt.")
+        .folded(true)
         .block(),
         Form::new(
             "Set this provider's fee",
@@ -175,7 +194,7 @@ fn review(review: Review) -> [Block; 2] {
 }
 
 pub async fn reviews(visit: &Visit) -> Result<Screen> {
-    let waiting = services::reviews(&visit.caller).await?.items;
+    let waiting = services::reviews(&visit.grant()?).await?.items;
     let empty = waiting.is_empty().then(|| {
         Block::table(
             "",
@@ -189,12 +208,15 @@ pub async fn reviews(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, form, name) = (&visit.caller, &visit.form, visit.id.as_str());
-    caller.operator()?;
+    let operator: &AsOperator = &visit.grant()?;
+    let form = &visit.form;
+    let name = visit.id.as_str();
+    let decision =
+        || Ok::<_, Error>(ReviewDecision { version: form.required("version")?, reason: form.text("reason") });
     Ok(match action {
-        "stop-hub" => operator::stop(caller, true).await.map(|_| Done::saying("Stopped, on every replica."))?,
-        "resume-hub" => operator::stop(caller, false).await.map(|_| Done::saying("The hub takes calls again."))?,
-        "audit" => match operator::audit(caller).await? {
+        "stop-hub" => operator::stop(operator).await.map(|_| Done::saying("Stopped, on every replica."))?,
+        "resume-hub" => operator::resume(operator).await.map(|_| Done::saying("The hub takes calls again."))?,
+        "audit" => match operator::audit(operator).await? {
             audit if audit.balanced => {
                 Done::saying(format!("The books balance, over {} journal entries.", audit.entries))
             }
@@ -207,28 +229,38 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
         },
         "create" => {
             let account = Account::parse(form.raw("name").trim())?;
-            accounts::open(caller, &account).await?.then_some(()).ok_or_else(|| accounts::name_taken(&account))?;
+            accounts::open(operator, &account).await?.then_some(()).ok_or_else(|| accounts::name_taken(&account))?;
             Done::saying("Made. Give it credit, and invite its owner.").at(format!("/accounts/{account}"))
         }
         "credit" => {
-            let credit =
-                accounts::credit(caller, name, NewCredit { amount: form.required("amount")?, note: form.text("note") })
-                    .await?;
+            let credit = transfers::credit(
+                operator,
+                name,
+                NewCredit { amount: form.required("amount")?, note: form.text("note") },
+            )
+            .await?;
             Done::saying(format!("Added {} USDC.", money(credit.amount)))
         }
-        "fee" => accounts::change(caller, name, AccountChange { fee_bps: Some(form.optional("feeBps")?) })
+        "correct" => {
+            let wanted = NewCorrection { amount: form.required("amount")?, reason: form.required("reason")? };
+            Done::saying(format!("Took back {} USDC.", money(transfers::correct(operator, name, wanted).await?.amount)))
+        }
+        "fee" => accounts::change(operator, name, AccountChange { fee_bps: Some(form.optional("feeBps")?) })
             .await
             .map(|_| Done::saying("The fee holds for new charges."))?,
         "invite" => team::invite(visit, Some(name.into())).await?,
-        "suspend" => accounts::suspend(caller, name, true).await.map(|_| Done::saying("Suspended."))?,
+        "suspend" => accounts::suspend(operator, name).await.map(|_| Done::saying("Suspended."))?,
         "unsuspend" => {
-            accounts::suspend(caller, name, false).await.map(|_| Done::saying("The suspension is lifted."))?
+            accounts::lift_suspension(operator, name).await.map(|_| Done::saying("The suspension is lifted."))?
         }
-        "approve" | "reject" => {
-            let verdict = Verdict { version: form.required("version")?, reason: form.text("reason") };
-            let service = services::review(caller, form.raw("subject"), verdict, action == "approve").await?;
-            Done::saying(format!("{} is {}.", service.id, if action == "approve" { "on sale" } else { "turned down" }))
-        }
+        "approve" => Done::saying(format!(
+            "{} is on sale.",
+            services::approve(operator, form.raw("subject"), decision()?).await?.id
+        )),
+        "reject" => Done::saying(format!(
+            "{} is turned down.",
+            services::reject(operator, form.raw("subject"), decision()?).await?.id
+        )),
         _ => return Err(unknown_action()),
     })
 }

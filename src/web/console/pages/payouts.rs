@@ -41,10 +41,10 @@ fn decision(payout: &PayoutView) -> Option<Block> {
 }
 
 pub async fn list(visit: &Visit) -> Result<Screen> {
-    let caller = &visit.caller;
     let page =
-        payouts::list(caller, PayoutFilter { cursor: visit.query.text("cursor"), ..PayoutFilter::default() }).await?;
-    let when_empty = if caller.is_operator() {
+        payouts::list(&visit.grant()?, PayoutFilter { cursor: visit.query.text("cursor"), ..PayoutFilter::default() })
+            .await?;
+    let when_empty = if visit.caller.is_operator() {
         "No payouts yet. Providers' requests will wait here for you."
     } else {
         "No payouts yet. Ask for one above once you have earnings."
@@ -56,11 +56,11 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
         page.items.iter().map(row),
     )
     .paged(visit, page.next_cursor);
-    if caller.is_operator() {
+    if visit.caller.is_operator() {
         let mut screen = Screen::new("Payouts", "The money is set aside from the moment that it is asked for.", []);
         for state in [PayoutState::Requested, PayoutState::Approved] {
             screen.blocks.extend(
-                payouts::list(caller, PayoutFilter { state: Some(state), ..PayoutFilter::default() })
+                payouts::list(&visit.grant()?, PayoutFilter { state: Some(state), ..PayoutFilter::default() })
                     .await?
                     .items
                     .iter()
@@ -69,7 +69,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
         }
         return Ok(screen.and([history]));
     }
-    let available = payouts::available(caller).await?;
+    let available = payouts::available(&visit.grant()?).await?;
     let stats = [
         ("Earnings ready", available.earned),
         ("Still clearing", available.too_recent),
@@ -101,13 +101,13 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, form) = (&visit.caller, &visit.form);
-    let decide =
-        |state| payouts::decide(caller, form.raw("subject"), state, Reference { reference: form.text("reference") });
+    let form = &visit.form;
+    let id = form.raw("subject");
+    let reference = Reference { reference: form.text("reference") };
     let payout = match action {
         "request" => {
             payouts::request(
-                caller,
+                &visit.grant()?,
                 NewPayout {
                     amount: form.optional("amount")?,
                     source: form.choice("source"),
@@ -117,9 +117,9 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
             )
             .await?
         }
-        "approve" => decide(PayoutState::Approved).await?,
-        "reject" => decide(PayoutState::Rejected).await?,
-        "paid" => decide(PayoutState::Paid).await?,
+        "approve" => payouts::approve(&visit.grant()?, id, reference).await?,
+        "reject" => payouts::reject(&visit.grant()?, id, reference).await?,
+        "paid" => payouts::mark_paid(&visit.grant()?, id, reference).await?,
         _ => return Err(unknown_action()),
     };
     Ok(Done::saying(format!("The payout of {} USDC is {}.", money(payout.amount), payout.state.name())))

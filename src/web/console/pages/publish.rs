@@ -1,12 +1,13 @@
 //! From a description or an MCP server to a listing: import, choose tools and prices, test, publish.
 
 use super::services::{published, test_call, test_fields, tested};
-use crate::auth::Permission;
 use crate::catalog::credential::Auth;
 use crate::catalog::import::Options;
 use crate::error::{Error, Result};
+use crate::operations::AsMember;
 use crate::operations::drafts::{self, Choices};
 use crate::operations::import::{self, ImportRequest};
+use crate::operations::may::Build;
 use crate::operations::services;
 use crate::text::shortened;
 use crate::web::console::blocks::{Block, Cell, Screen, money};
@@ -15,7 +16,7 @@ use crate::web::console::form::{Field, Form, Pick};
 use crate::web::console::visit::{Fields, Visit};
 
 pub async fn source(visit: &Visit) -> Result<Screen> {
-    let account = visit.caller.account(Permission::Build)?;
+    let account = visit.grant::<AsMember<Build>>()?.account;
     let fields = [
         Field::new("file", "file", "OpenAPI or Swagger file").hint("JSON or YAML, under 16 MB."),
         Field::new("url", "source", "Or a URL").hint("Of such a file, or of an MCP server."),
@@ -49,10 +50,10 @@ pub async fn import(visit: &Visit, _: &str) -> Result<Done> {
     };
     let auth = form.text("bearer").map(|token| Auth { bearer: Some(token), ..Auth::default() });
     let mut imported =
-        import::import(&visit.caller, ImportRequest { document, source, kind: None, auth: auth.clone(), options })
+        import::import(&visit.grant()?, ImportRequest { document, source, kind: None, auth: auth.clone(), options })
             .await?;
     imported.manifest.auth = auth.or(imported.manifest.auth);
-    drafts::save(&visit.caller, &Choices { imported, left_out: Vec::new() }).await?;
+    drafts::save(&visit.grant()?, &Choices { imported, left_out: Vec::new() }).await?;
     Ok(Done::to("/publish/tools"))
 }
 
@@ -61,7 +62,7 @@ fn lacks_secret(auth: &Auth) -> bool {
 }
 
 pub async fn tools(visit: &Visit) -> Result<Screen> {
-    let Choices { imported, left_out } = drafts::load(&visit.caller).await?;
+    let Choices { imported, left_out } = drafts::load(&visit.grant()?).await?;
     let manifest = &imported.manifest;
     let mut fields = vec![Field::new("url", "url", "Base URL").required().value(&manifest.url)];
     if let Some(auth) = &manifest.auth {
@@ -88,7 +89,7 @@ pub async fn tools(visit: &Visit) -> Result<Screen> {
     };
     let rows = imported.skipped.iter().map(|skipped| vec![Cell::code(&skipped.operation), Cell::text(&skipped.reason)]);
     let skipped = (!imported.skipped.is_empty()).then(|| Block::table("Left out", &["Operation", "Why"], "", rows));
-    let replaced = services::get(&visit.caller, &manifest.name).await.ok();
+    let replaced = services::get(&visit.grant()?, &manifest.name).await.ok();
     let warning = replaced
         .map(|old| Block::problem(&format!("{} exists. Publishing replaces its tools and prices.", old.service.id)));
     Ok(Screen::new(
@@ -125,14 +126,16 @@ fn apply(form: &Fields, Choices { imported, left_out }: &mut Choices) -> Result<
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, mut choices) = (&visit.caller, drafts::load(&visit.caller).await?);
+    let mut choices = drafts::load(&visit.grant()?).await?;
     apply(&visit.form, &mut choices)?;
-    drafts::save(caller, &choices).await?;
+    drafts::save(&visit.grant()?, &choices).await?;
     let mut manifest = choices.manifest().await?;
     manifest.auth.take_if(|auth| lacks_secret(auth));
     if action == "test" {
-        return Ok(tested(services::test_manifest(caller, manifest, test_call(visit)?).await?).keeping_call(visit));
+        return Ok(
+            tested(services::test_manifest(&visit.grant()?, manifest, test_call(visit)?).await?).keeping_call(visit)
+        );
     }
-    let done = published(services::publish_for(caller, caller.account(Permission::Build)?, manifest).await?);
-    drafts::discard(caller).await.map(|()| done)
+    let done = published(services::publish_manifest(&visit.grant()?, manifest).await?);
+    drafts::discard(&visit.grant()?).await.map(|()| done)
 }

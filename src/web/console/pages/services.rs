@@ -9,7 +9,9 @@ use crate::catalog::revision::ServiceState;
 use crate::document;
 use crate::error::Result;
 use crate::json::json_value;
-use crate::operations::services::{self, NewSecret, Published, ServiceDay, ServiceView, TestCall, TestResult};
+use crate::operations::AsMemberOrOperator;
+use crate::operations::may::Build;
+use crate::operations::services::{self, NewSecret, Published, ServiceDay, ServiceView, TestRequest, TestResult};
 use crate::web::console::blocks::{Block, Cell, Screen, milliseconds, money, percent, time};
 use crate::web::console::chart::Chart;
 use crate::web::console::done::Done;
@@ -21,8 +23,8 @@ const SERVICES_PER_PAGE: usize = 100;
 const EDITED_MAX_TOOLS: usize = 100;
 
 pub async fn list(visit: &Visit) -> Result<Screen> {
-    let (all, first) =
-        (services::list(&visit.caller).await?.items, visit.query.optional::<u32>("cursor")?.unwrap_or(0) as usize);
+    let all = services::list(&visit.grant()?).await?.items;
+    let first = visit.query.optional::<u32>("cursor")?.unwrap_or(0) as usize;
     let next_cursor = (all.len() > first + SERVICES_PER_PAGE).then(|| (first + SERVICES_PER_PAGE).to_string());
     let row = |service: ServiceView| {
         let numbers = [
@@ -86,8 +88,8 @@ pub fn test_fields(manifest: &Manifest) -> [Field; 2] {
     ]
 }
 
-pub fn test_call(visit: &Visit) -> Result<TestCall> {
-    Ok(TestCall { tool: visit.form.required("tool")?, arguments: arguments_in(&visit.form)? })
+pub fn test_call(visit: &Visit) -> Result<TestRequest> {
+    Ok(TestRequest { tool: visit.form.required("tool")?, arguments: arguments_in(&visit.form)? })
 }
 
 pub fn tested(result: TestResult) -> Done {
@@ -127,9 +129,10 @@ pub fn published(published: Published) -> Done {
 }
 
 pub async fn one(visit: &Visit) -> Result<Screen> {
-    let (detail, days) =
-        (services::get(&visit.caller, &visit.id).await?, services::days(&visit.caller, &visit.id).await?.items);
-    let (service, manifest) = (&detail.service, &detail.manifest);
+    let detail = services::get(&visit.grant()?, &visit.id).await?;
+    let days = services::days(&visit.grant()?, &visit.id).await?.items;
+    let service = &detail.service;
+    let manifest = &detail.manifest;
     let in_review = service
         .version_in_review
         .map(|version| Block::notice(&format!("Version {version} is in the operator's review queue.")));
@@ -177,22 +180,25 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
         .folded(true);
         screen.blocks.extend(manifest.auth.is_some().then(|| secret.block()));
     }
-    Ok(screen.and(visit.caller.reach(Permission::Build).is_ok().then_some(buttons)))
+    Ok(screen.and(visit.grant::<AsMemberOrOperator<Build>>().is_ok().then_some(buttons)))
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, id) = (&visit.caller, visit.id.as_str());
+    let id = visit.id.as_str();
     Ok(match action {
-        "test" => tested(services::test(caller, id, test_call(visit)?).await?).keeping_call(visit),
+        "test" => tested(services::test(&visit.grant()?, id, test_call(visit)?).await?).keeping_call(visit),
         "publish" => published(
-            services::publish(caller, visit.form.raw("subject"), visit.form.raw("manifest").to_owned().into()).await?,
+            services::publish(&visit.grant()?, visit.form.raw("subject"), visit.form.raw("manifest").to_owned().into())
+                .await?,
         ),
-        "secret" => services::set_secret(caller, id, NewSecret { secret: visit.form.required("secret")? })
+        "secret" => services::set_secret(&visit.grant()?, id, NewSecret { secret: visit.form.required("secret")? })
             .await
             .map(|_| Done::saying("The secret is replaced."))?,
-        "pause" => services::pause(caller, id, true).await.map(|_| Done::saying("Paused. No new call reaches it."))?,
-        "resume" => services::pause(caller, id, false).await.map(|_| Done::saying("Resumed."))?,
-        "delete" => services::delete(caller, id).await.map(|_| Done::saying("Deleted.").at("/services"))?,
+        "pause" => {
+            services::pause(&visit.grant()?, id).await.map(|_| Done::saying("Paused. No new call reaches it."))?
+        }
+        "resume" => services::resume(&visit.grant()?, id).await.map(|_| Done::saying("Resumed."))?,
+        "delete" => services::delete(&visit.grant()?, id).await.map(|_| Done::saying("Deleted.").at("/services"))?,
         _ => return Err(unknown_action()),
     })
 }

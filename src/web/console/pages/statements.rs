@@ -3,14 +3,15 @@
 use actix_web::web::Data;
 use actix_web::{HttpRequest, HttpResponse};
 
-use crate::actors::Worker;
-use crate::auth::Permission;
 use crate::error::Result;
+use crate::operations::AsMemberOrOperator;
 use crate::operations::export;
+use crate::operations::may::Money;
 use crate::operations::statements::{self, Group, GroupBy, Party, StatementQuery};
 use crate::web::console::blocks::{Block, Cell, Screen, money, word};
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::site::Site;
 use crate::web::{request, response};
 
 const GROUPS_SHOWN: usize = 500;
@@ -31,8 +32,9 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
         group_by: Some(group_by),
         ..StatementQuery::default()
     };
-    let statement = statements::statement(&visit.caller, query).await?;
-    let (figures, month) = (&statement.figures, &statement.from[..7]);
+    let statement = statements::statement(&visit.grant()?, query).await?;
+    let figures = &statement.figures;
+    let month = &statement.from[..7];
     let lines = match party {
         Party::Provider => {
             [("+ Earnings", figures.earnings), ("− Refunds", figures.refunds), ("− Payouts", figures.payouts)]
@@ -84,18 +86,19 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
             Block::Stats(lines.map(|(label, amount)| (label, money(amount))).collect()),
             table,
         ])
-        .and(visit.caller.reach(Permission::Money).is_ok().then(|| Block::facts("Download", downloads))))
+        .and(visit.grant::<AsMemberOrOperator<Money>>().is_ok().then(|| Block::facts("Download", downloads))))
 }
 
-pub async fn download(request: HttpRequest, worker: Data<Worker>) -> Result<HttpResponse> {
-    let (visit, query) = (Visit::read(&request, &worker).await?, request::query(request.query_string())?);
+pub async fn download(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
+    let visit = Visit::read(&request, &site).await?;
+    let query = request::query(request.query_string())?;
     let as_file = |signed| {
         response::inert(200).insert_header(("content-disposition", "attachment; filename=statement.json")).json(signed)
     };
-    let file = if visit.id == "signed" {
-        export::signed(&visit.caller, query).await.map(as_file)
-    } else {
-        export::export(&visit.caller, query).await.map(response::download)
+    let file = match visit.grant() {
+        Ok(grant) if visit.id == "signed" => export::signed(&grant, query).await.map(as_file),
+        Ok(grant) => export::export(&grant, query).await.map(response::download),
+        Err(refusal) => Err(refusal),
     };
     file.or_else(|error| crate::web::console::refuse(&visit, &error))
 }

@@ -22,13 +22,13 @@ pub fn role(default: Role) -> Field {
 }
 
 pub async fn invite(visit: &Visit, account: Option<String>) -> Result<Done> {
-    let invitation = members::invite(&visit.caller, NewInvitation { role: visit.form.choice("role"), account }).await?;
+    let invitation =
+        members::invite(&visit.grant()?, NewInvitation { role: visit.form.choice("role"), account }).await?;
     Ok(Done::saying("Send this link to the person. It works once, for seven days.")
         .showing("Invitation link", invitation.url))
 }
 
 pub async fn show(visit: &Visit) -> Result<Screen> {
-    let caller = &visit.caller;
     let member = |member: MemberView| {
         let remove = Button::new("remove", "Remove", &member.id).asking("Remove this member?");
         vec![
@@ -42,9 +42,9 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
         "Members",
         &["Email", "Role", "Joined", ""],
         "No members yet. Invite one below.",
-        members::list(caller).await?.items.into_iter().map(member),
+        members::list(&visit.grant()?).await?.items.into_iter().map(member),
     );
-    if caller.is_operator() {
+    if visit.caller.is_operator() {
         return Ok(Screen::new(
             "Team",
             "Operators can do everything that the admin key can.",
@@ -82,7 +82,7 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
             "API keys",
             &["Name", "Key", "Role", "Made", ""],
             "No keys yet. Make one for the CLI or the REST API.",
-            keys::list(caller).await?.items.into_iter().map(key),
+            keys::list(&visit.grant()?).await?.items.into_iter().map(key),
         ),
         Form::new("New API key", ("key", "Make key"), [Field::text("name", "Name"), role(Role::Developer)])
             .folded(true)
@@ -91,7 +91,7 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
             "Webhooks",
             &["URL", "Events", ""],
             "No webhooks yet. Add one to hear of budgets, brakes and payouts.",
-            webhooks::list(caller).await?.items.into_iter().map(webhook),
+            webhooks::list(&visit.grant()?).await?.items.into_iter().map(webhook),
         ),
         Form::new("New webhook", ("hook", "Add webhook"), webhook_fields).folded(true).block(),
     ];
@@ -99,33 +99,36 @@ pub async fn show(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, form, id) = (&visit.caller, &visit.form, visit.form.raw("subject"));
+    let form = &visit.form;
+    let id = visit.form.raw("subject");
     let secret =
         |title, secret: String| Done::saying("Copy it now. It will not be shown again.").showing(title, secret);
     Ok(match action {
         "invite" => invite(visit, None).await?,
-        "remove" => members::remove(caller, id).await.map(|_| Done::saying("Removed, and signed out everywhere."))?,
+        "remove" => {
+            members::remove(&visit.grant()?, id).await.map(|_| Done::saying("Removed, and signed out everywhere."))?
+        }
         "key" => secret(
             "API key",
-            keys::create(caller, NewKey { name: form.text("name"), role: form.choice("role") }).await?.api_key,
+            keys::create(&visit.grant()?, NewKey { name: form.text("name"), role: form.choice("role") }).await?.api_key,
         ),
-        "rotate" => secret("API key", keys::rotate(caller, id).await?.api_key),
-        "revoke" => keys::revoke(caller, id).await.map(|_| Done::saying("Revoked."))?,
+        "rotate" => secret("API key", keys::rotate(&visit.grant()?, id).await?.api_key),
+        "revoke" => keys::revoke(&visit.grant()?, id).await.map(|_| Done::saying("Revoked."))?,
         "hook" => {
             let webhook = webhooks::create(
-                caller,
+                &visit.grant()?,
                 NewWebhook { url: form.required("url")?, events: None, low_balance: form.optional("lowBalance")? },
             )
             .await?;
             secret("Signing secret", webhook.secret.unwrap_or_default())
         }
-        "unhook" => webhooks::delete(caller, id).await.map(|_| Done::saying("Removed."))?,
+        "unhook" => webhooks::delete(&visit.grant()?, id).await.map(|_| Done::saying("Removed."))?,
         _ => return Err(unknown_action()),
     })
 }
 
 pub async fn changes(visit: &Visit) -> Result<Screen> {
-    let page = accounts::changes(&visit.caller, paging(visit)).await?;
+    let page = accounts::changes(&visit.grant()?, paging(visit)).await?;
     let rows = page.items.into_iter().map(|change| {
         vec![
             Cell::time(&change.at),

@@ -81,7 +81,7 @@ pub fn new_token(form: &Fields) -> Result<NewToken> {
         expires_in_seconds: form.optional("expiresInSeconds")?,
         delegate: Some(form.text("delegate").is_some()),
         auto_pay: Some(form.text("autoPay").is_some()),
-        labels: Some(labels.ok_or_else(|| Error::invalid("`labels`: write each as name=value."))?),
+        labels: Some(labels.ok_or_else(|| Error::of_field("labels", ": write each as name=value."))?),
         brake: Some(Brake {
             repeats_per_minute: form.optional("repeatsPerMinute")?,
             spend_per_minute: form.optional("spendPerMinute")?,
@@ -137,9 +137,10 @@ fn as_tree<'a>(all: &'a [TokenView], parent: Option<&'a TokenView>, tree: &mut V
 }
 
 pub async fn list(visit: &Visit) -> Result<Screen> {
-    let (live, cursor) = (Some(visit.query.raw("show") != "all"), visit.query.text("cursor"));
-    let (page, mut tree) =
-        (tokens::list(&visit.caller, TokenFilter { live, cursor, limit: Some(TOKENS_PER_PAGE) }).await?, Vec::new());
+    let live = Some(visit.query.raw("show") != "all");
+    let cursor = visit.query.text("cursor");
+    let page = tokens::list(&visit.grant()?, TokenFilter { live, cursor, limit: Some(TOKENS_PER_PAGE) }).await?;
+    let mut tree = Vec::new();
     as_tree(&page.items, None, &mut tree);
     let row = |token: &TokenView| {
         let name = Cell::Link {
@@ -171,7 +172,7 @@ pub async fn list(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn one(visit: &Visit) -> Result<Screen> {
-    let token = tokens::get(&visit.caller, &visit.id).await?;
+    let token = tokens::get(&visit.grant()?, &visit.id).await?;
     let parent = token.parent_id.as_ref().map(|id| ("Parent", Cell::link(format!("/tokens/{id}"), id)));
     let facts = [
         ("Id", Cell::code(&token.id)),
@@ -191,24 +192,26 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
 }
 
 pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
-    let (caller, id) = (&visit.caller, visit.form.raw("subject"));
+    let id = visit.form.raw("subject");
     Ok(match action {
         "create" => {
-            let jwt = tokens::create(caller, new_token(&visit.form)?).await?.token;
-            let server = json!({ "type": "http", "url": format!("{}/mcp", visit.hub().url()), "headers": { "Authorization": format!("Bearer {jwt}") } });
+            let jwt = tokens::create(&visit.grant()?, new_token(&visit.form)?).await?.token;
+            let server = json!({ "type": "http", "url": format!("{}/mcp", visit.site.url()), "headers": { "Authorization": format!("Bearer {jwt}") } });
             Done::saying("Copy the token now. It will not be shown again.")
                 .showing("Pay token", jwt)
                 .showing("For an MCP host", json!({ "mcpServers": { "stallage": server } }).to_string())
         }
-        "change" => tokens::change(caller, id, TokenChange::from(new_token(&visit.form)?))
+        "change" => tokens::change(&visit.grant()?, id, TokenChange::from(new_token(&visit.form)?))
             .await
             .map(|_| Done::saying("Saved."))?,
-        "pause" => tokens::pause(caller, id).await.map(|_| Done::saying("Paused, with every token below it."))?,
-        "resume" => match tokens::resume(caller, id).await?.state {
+        "pause" => {
+            tokens::pause(&visit.grant()?, id).await.map(|_| Done::saying("Paused, with every token below it."))?
+        }
+        "resume" => match tokens::resume(&visit.grant()?, id).await?.state {
             TokenState::Active => Done::saying("Resumed."),
             _ => Done::saying("A token above it is paused. Resume that one."),
         },
-        "revoke" => tokens::revoke(caller, id)
+        "revoke" => tokens::revoke(&visit.grant()?, id)
             .await
             .map(|_| Done::saying("Revoked, with every token below it.").at(visit.url_with("show", "all")))?,
         _ => return Err(unknown_action()),
@@ -217,7 +220,10 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
 
 /// Links to tokens under their names.
 pub async fn links(visit: &Visit, ids: impl Iterator<Item = &TokenId>) -> Result<impl Fn(&TokenId) -> Cell> {
-    let names = tokens::names(&visit.caller, &ids.cloned().collect::<Vec<_>>()).await?;
+    let names = match visit.grant() {
+        Ok(member) => tokens::names(&member, &ids.cloned().collect::<Vec<_>>()).await?,
+        Err(_) => Default::default(),
+    };
     Ok(move |id: &TokenId| {
         names.get(id).map_or_else(
             || Cell::code(id),

@@ -9,12 +9,29 @@ import { verifyReceiptSignatureJWS } from "@x402/extensions/offer-receipt";
 import { appendPaymentIdentifierToExtensions } from "@x402/extensions/payment-identifier";
 import { createSIWxClientExtension, createSIWxPayload, encodeSIWxHeader } from "@x402/extensions/sign-in-with-x";
 import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
+import { concat, serializeErc6492Signature, serializeSignature } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import * as v1 from "x402-fetch";
 
-import { NETWORK, clientOf, mint } from "./chain.js";
+import { FACTORY, NETWORK, argumentsOf, clientOf, deployWallet, mint, planWallet, revert } from "./chain.js";
 
-const payerOf = (key) => new x402Client().register(NETWORK, new ExactEvmScheme(privateKeyToAccount(key)));
+/** An ordinary key, or the owner of a contract wallet. With its `creation`, signatures take the form of ERC-6492. */
+function signerOf({ key, contract }) {
+  const owner = privateKeyToAccount(key);
+  if (!contract) return owner;
+  const { address, creation, suffix } = contract;
+  const wrap = (signed) => {
+    const signature = concat([signed, suffix]);
+    return creation ? serializeErc6492Signature({ address: FACTORY, data: creation, signature }) : signature;
+  };
+  return {
+    address,
+    signMessage: async (message) => wrap(await owner.signMessage(message)),
+    signTypedData: async (data) => wrap(await owner.signTypedData(data)),
+  };
+}
+
+const payerOf = (wallet) => new x402Client().register(NETWORK, new ExactEvmScheme(signerOf(wallet)));
 
 export async function newWallet({ atomic }) {
   const key = generatePrivateKey();
@@ -23,17 +40,33 @@ export async function newWallet({ atomic }) {
   return { key, address };
 }
 
-export async function payOverHttp({ key, url, body, version, signsIn }) {
-  const account = privateKeyToAccount(key);
-  const payer = payerOf(key);
+export async function newContractWallet({ atomic, deployed }) {
+  const owner = await newWallet({});
+  const { address, creation } = await planWallet(owner.address);
+  if (deployed) await deployWallet(owner.address);
+  if (atomic) await mint(address, atomic);
+  // The facilitator takes a signature of just 65 bytes for an ordinary key's.
+  return { key: owner.key, address, contract: { address, creation: deployed ? null : creation, suffix: "0x00" } };
+}
+
+export async function payOverHttp({ url, body, version, signsIn, ...wallet }) {
+  const account = signerOf(wallet);
+  const payer = payerOf(wallet);
   if (signsIn) payer.registerExtension(createSIWxClientExtension({ signers: [account] }));
-  const paying = version === 1 ? v1.wrapFetchWithPayment(fetch, clientOf(account)) : wrapFetchWithPayment(fetch, payer);
+  let sent;
+  const send = (...given) => {
+    const request = new Request(...given);
+    sent = request.headers.get(version === 1 ? "X-PAYMENT" : "PAYMENT-SIGNATURE");
+    return fetch(request);
+  };
+  const paying = version === 1 ? v1.wrapFetchWithPayment(send, clientOf(account)) : wrapFetchWithPayment(send, payer);
   const headers = { "Content-Type": "application/json" };
   const response = await paying(url, { method: "POST", headers, body: JSON.stringify(body) });
   const settlement = response.headers.get(version === 1 ? "X-PAYMENT-RESPONSE" : "PAYMENT-RESPONSE");
   return {
     status: response.status,
     body: await response.json(),
+    payment: sent && JSON.parse(atob(sent)),
     settlement: settlement && v1.decodeXPaymentResponse(settlement),
   };
 }
@@ -48,9 +81,9 @@ export async function payOverMcp({ key, url, call }) {
   return result;
 }
 
-export async function pay({ key, challenge, identifier }) {
+export async function pay({ challenge, identifier, ...wallet }) {
   if (identifier) appendPaymentIdentifierToExtensions(challenge.extensions, identifier);
-  return payerOf(key).createPaymentPayload(challenge);
+  return payerOf(wallet).createPaymentPayload(challenge);
 }
 
 /** Signs what no well-behaved client would. */
@@ -63,8 +96,20 @@ export function signAuthorization({ key, requirement: { extra, network, asset },
   });
 }
 
-export async function prove({ key, extension: { info, supportedChains } }) {
-  return encodeSIWxHeader(await createSIWxPayload({ ...info, ...supportedChains[0] }, privateKeyToAccount(key), info.uri));
+export async function prove({ extension: { info, supportedChains }, ...wallet }) {
+  return encodeSIWxHeader(await createSIWxPayload({ ...info, ...supportedChains[0] }, signerOf(wallet), info.uri));
+}
+
+/** A payment's signed part, as anyone can read it from the chain. */
+export async function readPayload({ transaction }) {
+  const [from, to, value, validAfter, validBefore, nonce, v, r, s] = await argumentsOf(transaction);
+  const numbers = { value: `${value}`, validAfter: `${validAfter}`, validBefore: `${validBefore}` };
+  return { authorization: { from, to, ...numbers, nonce }, signature: serializeSignature({ r, s, v: BigInt(v) }) };
+}
+
+export async function revertTo({ snapshot }) {
+  await revert(snapshot);
+  return {};
 }
 
 export function verifyReceipt({ settlement, publicKey }) {

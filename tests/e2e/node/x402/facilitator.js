@@ -4,11 +4,11 @@ import { toFacilitatorEvmSigner } from "@x402/evm";
 import { registerExactEvmScheme } from "@x402/evm/exact/facilitator";
 import express from "express";
 
-import { NETWORK, relayer } from "./chain.js";
+import { FACTORY, NETWORK, relayer } from "./chain.js";
 
 const facilitator = new x402Facilitator();
 const signer = toFacilitatorEvmSigner({ ...relayer, address: relayer.account.address });
-registerExactEvmScheme(facilitator, { signer, networks: NETWORK });
+registerExactEvmScheme(facilitator, { signer, networks: NETWORK, eip6492AllowedFactories: [FACTORY] });
 
 export const routes = express.Router();
 routes.get("/supported", (_, response) => response.json(facilitator.getSupported()));

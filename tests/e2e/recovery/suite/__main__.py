@@ -12,8 +12,8 @@ from pathlib import Path
 
 from harness.launcher import STORES, Launcher
 from harness.postgres import Postgres, postgres_cluster
-from recovery.suite.checker import Strike, Verdict
-from recovery.suite.faults import EMBEDDED_FAULTS, REDIS_FAULTS
+from recovery.suite.evidence import Strike, Verdict
+from recovery.suite.faults import EMBEDDED_FAULTS, Fault, S, redis_faults
 from recovery.suite.report import print_report
 from recovery.suite.soak import run_soak
 from recovery.suite.stack import EmbeddedStack, RedisStack
@@ -24,14 +24,26 @@ def parse_options() -> argparse.Namespace:
     formatter = argparse.ArgumentDefaultsHelpFormatter
     parser = argparse.ArgumentParser(prog="scripts/faults", description=__doc__, formatter_class=formatter)
     parser.add_argument("--store", choices=STORES, default="redis", help="the ledger store")
-    parser.add_argument("--calls", type=int, default=1_000_000, help="distinct keyed calls, at least")
+    parser.add_argument("--no-append-only-file", action="store_true", help="so that a killed Redis comes back empty")
+    parser.add_argument("--calls", type=int, default=1_000_000, help="distinct calls, at least")
     parser.add_argument("--faults", type=int, default=100, help="faults, at least")
+    parser.add_argument("--only", nargs="+", metavar="FAULT", help="these kinds of fault alone, such as flush-redis")
     parser.add_argument("--rounds", type=int, default=4, help="new deployments that share the calls and faults")
     parser.add_argument("--seed", type=int, default=1, help="decides the faults' order, lengths and victims")
     parser.add_argument("--lanes", type=int, default=192, help="calls in flight")
     parser.add_argument("--minutes", type=int, default=30, help="stop waiting for more calls after this long")
     parser.add_argument("--soak", type=int, metavar="SECONDS", help="in place of faults, measure memory and latency")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.no_append_only_file and (options.store != "redis" or options.soak):
+        parser.error("--no-append-only-file is for faults on Redis")
+    return options
+
+
+def chosen(kinds: list[Fault[S]], names: list[str] | None) -> list[Fault[S]]:
+    by_name = {fault.name.replace(" ", "-"): fault for fault in kinds}
+    if unknown := set(names or []) - by_name.keys():
+        sys.exit(f"--only takes {', '.join(by_name)}; not {', '.join(unknown)}")
+    return [by_name[name] for name in names or by_name]
 
 
 @contextmanager
@@ -46,17 +58,27 @@ def run_round(options: argparse.Namespace, folder: Path, seed: int) -> tuple[Ver
     def share(total: int) -> int:
         return int(-(-total // options.rounds))
 
-    size = Size(share(options.calls), share(options.faults), options.lanes, share(options.minutes * 60))
+    size = Size(
+        calls=share(options.calls),
+        faults=share(options.faults),
+        lanes=options.lanes,
+        seconds_max=share(options.minutes * 60),
+    )
     with deployment(folder) as (launcher, postgres):
         if options.store == "embedded":
-            return run_trial(launcher, EmbeddedStack(launcher), EMBEDDED_FAULTS, size, seed)
-        return run_trial(launcher, RedisStack(launcher, postgres()), REDIS_FAULTS, size, seed)
+            return run_trial(launcher, EmbeddedStack(launcher), chosen(EMBEDDED_FAULTS, options.only), size, seed)
+        append_only_file = not options.no_append_only_file
+        kinds = chosen(redis_faults(append_only_file), options.only)
+        return run_trial(launcher, RedisStack(launcher, postgres(), append_only_file), kinds, size, seed)
 
 
 def run_faults(options: argparse.Namespace, root: Path) -> bool:
-    started, verdicts, strikes = time.monotonic(), [], []
+    started = time.monotonic()
+    verdicts: list[Verdict] = []
+    strikes: list[Strike] = []
     for number in range(options.rounds):
-        folder, seed = root / f"round-{number + 1}", options.seed + number
+        folder = root / f"round-{number + 1}"
+        seed = options.seed + number
         print(f"round {number + 1}, seed {seed}")
         folder.mkdir()
         verdict, struck = run_round(options, folder, seed)
@@ -69,7 +91,8 @@ def run_faults(options: argparse.Namespace, root: Path) -> bool:
 
 
 def main() -> int:
-    options, root = parse_options(), Path(tempfile.mkdtemp(prefix="stallage-faults-"))
+    options = parse_options()
+    root = Path(tempfile.mkdtemp(prefix="stallage-faults-"))
     print(f"If this fails, its logs stay in {root}")
     if options.soak:
         with deployment(root) as (launcher, _):

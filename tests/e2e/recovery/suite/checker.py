@@ -1,183 +1,183 @@
-"""Compares what the buyers saw, what the provider served and the books. It does its own sums from the journal."""
+"""Compares what the buyers saw, what the provider served, what the chain moved, and the books."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from harness.http import Json
-from recovery.suite.load import Attempt, Visit
+from recovery.suite.books import Books
+from recovery.suite.evidence import Evidence, Verdict
+from recovery.suite.load import Attempt
 
 REFUSALS = {"upstream_error", "budget_exceeded", "insufficient_balance"}
-RETRYABLE = {"no_answer", "unavailable", "outcome_unknown", "call_in_progress", "upstream_timeout", "rate_limited"}
-
-
-@dataclass
-class Strike:
-    """One fault, as it happened."""
-
-    name: str
-    destroys_data: bool
-    archived_until_ms: float
-    """The time of the last entry that was in the database beforehand."""
-    began_ms: float
-    healed_ms: float
-    interrupted_calls: int = 0
-    lost_charges: int = 0
-    lost_span_ms: float = 0
-    """How long before the fault the oldest lost charge was answered."""
-    lost_replies: int = 0
-
-
-class Funds(NamedTuple):
-    balance: int
-    held: int
-    earned: int
-
-
-@dataclass
-class Evidence:
-    """Amounts are in millionths."""
-
-    attempts: Iterable[Attempt]
-    visits: Iterable[Visit]
-    journal: list[tuple[int, Json]]
-    strikes: list[Strike]
-    price: int
-    fee: int
-    deposited: Counter[str]
-    paid_out: Counter[str]
-    limits: dict[str, int]
-    shown_funds: dict[str, Funds]
-    shown_spent: dict[str, int]
-
-
-@dataclass
-class Verdict:
-    calls: int = 0
-    charges: int = 0
-    outcomes: Counter[str] = field(default_factory=Counter)
-    violations: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def require(self, holds: object, rule: str, instance: object) -> None:
-        if not holds:
-            self.violations[rule].append(str(instance))
+RETRYABLE = {
+    "no_answer",
+    "cut_short",
+    "unavailable",
+    "outcome_unknown",
+    "call_in_progress",
+    "upstream_timeout",
+    "rate_limited",
+}
 
 
 def check(evidence: Evidence) -> Verdict:
-    """Also writes each fault's losses into its `Strike`."""
-    verdict = Verdict()
-    booked = _check_books(evidence, verdict)
-    visits = list(evidence.visits)
-    served = {visit.charge: visit.call for visit in visits if visit.tool == "work"}
-    charge_of: dict[int, str] = {}
-    for charge in booked:
-        verdict.require(charge in served, "charged for what the provider did not serve", charge)
-        if charge in served:
-            first = charge_of.setdefault(served[charge], charge)
-            verdict.require(first == charge, "charged twice", f"call {served[charge]}: {first} and {charge}")
-
-    first_seen_ms = _check_answers(evidence, verdict, booked, charge_of)
-    for visit in visits:
-        is_after_charge = visit.at_ms > first_seen_ms.get(charge_of.get(visit.call, ""), float("inf"))
-        is_excused = _destruction_at(evidence, visit.at_ms, visit.at_ms)
-        verdict.require(not is_after_charge or is_excused, "a repeat reached the provider", visit)
-    verdict.charges = len(booked)
-    return verdict
+    checker = _Checker(evidence)
+    checker.check_funds()
+    checker.check_charges()
+    checker.check_transfers()
+    checker.check_answers()
+    checker.check_results()
+    checker.check_refunds()
+    return checker.verdict
 
 
-def _micros(text: str) -> int:
-    whole, fraction = text.split(".")
-    return int(whole + fraction.ljust(6, "0"))
+class _Checker:
+    def __init__(self, evidence: Evidence) -> None:
+        self.verdict = Verdict()
+        self._require = self.verdict.require
+        self._evidence = evidence
+        self._books = Books(evidence, self.verdict)
+        self._visits = list(evidence.visits)
+        self._attempts = list(evidence.attempts)
+        self._served = {visit.charge: visit for visit in self._visits if visit.tool != "fail"}
+        self._received_from_ms: dict[str, float] = {}
+        """When the buyer sent the first attempt that brought each charge's result."""
+        self._first_seen_ms: dict[int, float] = {}
+        """When the buyer first had each call's result."""
+        for attempt in self._attempts:
+            if attempt.outcome == "ok" and attempt.charge:
+                earlier_ms = self._received_from_ms.get(attempt.charge, math.inf)
+                self._received_from_ms[attempt.charge] = min(earlier_ms, attempt.sent_ms)
+                self._first_seen_ms.setdefault(attempt.call, attempt.answered_ms)
 
+    def check_funds(self) -> None:
+        evidence = self._evidence
+        books = self._books
+        self._require(books.deposited == evidence.deposited, "a deposit was lost or repeated", books.deposited)
+        is_paid_once = books.requested == books.paid_out == evidence.paid_out
+        self._require(is_paid_once, "a payout was lost or repeated", books.paid_out)
+        for name, shown in evidence.shown_funds.items():
+            balance = books.balances[name]
+            earned = books.earned[name]
+            self._require(balance >= 0, "overspend", name)
+            self._require(shown.held == 0, "a stranded hold", name)
+            # What one account owes, another holds.
+            self._require(shown.earned >= 0, "money that nobody paid in", f"{name}: {shown}")
+            is_same = shown.balance + shown.held == balance and shown.earned == earned
+            self._require(is_same, "the books do not balance", f"{name}: {shown}, not {balance} and {earned}")
+        self._require(evidence.shown_fees == books.fees, "the books do not balance", f"fees of {evidence.shown_fees}")
+        for token, limit in evidence.limits.items():
+            self._require(books.spent[token] <= limit, "overspend", token)
+            self._require(books.spent[token] == evidence.shown_spent[token], "the books do not balance", token)
 
-def _check_books(evidence: Evidence, verdict: Verdict) -> dict[str, int]:
-    """Returns the time of each charge."""
-    booked: dict[str, int] = {}
-    deposited, set_aside, paid_out, charged, earned, spent = (Counter[str]() for _ in range(6))
-    for place, (seq, entry) in enumerate(evidence.journal, 1):
-        verdict.require(seq == place, "the journal has a gap", seq)
-        [(kind, event)] = entry["event"].items()
-        if kind == "deposit":
-            deposited[event["account"]] += _micros(event["amount"])
-        elif kind == "payout":
-            {"requested": set_aside, "paid": paid_out}[event["state"]][event["account"]] += _micros(event["amount"])
-        elif kind == "charge":
-            amount, fee = _micros(event["amount"]), _micros(event.get("fee", "0.0"))
-            verdict.require((amount, fee) == (evidence.price, evidence.fee), "a wrong price or fee", entry)
-            verdict.require(entry["id"] not in booked, "charged twice", entry["id"])
-            booked[entry["id"]] = entry["atMs"]
-            charged[event["buyer"]] += amount
-            earned[event["service"].split("_")[0]] += amount - fee
-            for token in event["tokens"]:
-                spent[token] += amount
+        # These sums leave the journal out, so that it cannot vouch for itself.
+        from_wallets = sum(transfer.amount for transfer in evidence.transfers)
+        paid_in = evidence.deposited.total() + from_wallets - evidence.paid_out.total()
+        on_hub = evidence.shown_fees + sum(sum(funds) for funds in evidence.shown_funds.values())
+        self._require(on_hub <= paid_in, "money that nobody paid in", f"{on_hub} on the hub, of {paid_in}")
+        self._require(on_hub >= paid_in, "money that nobody holds", f"{on_hub} on the hub, of {paid_in}")
 
-    verdict.require(deposited == evidence.deposited, "a deposit was lost or repeated", deposited)
-    verdict.require(set_aside == paid_out == evidence.paid_out, "a payout was lost or repeated", paid_out)
-    for name, shown in evidence.shown_funds.items():
-        balance = deposited[name] - paid_out[name] - charged[name]
-        verdict.require(balance >= 0, "overspend", name)
-        verdict.require(shown.held == 0, "a stranded hold", name)
-        is_same = (shown.balance + shown.held, shown.earned) == (balance, earned[name])
-        verdict.require(is_same, "the books do not balance", f"{name}: {shown}, not {balance} and {earned[name]}")
-    for token, limit in evidence.limits.items():
-        verdict.require(spent[token] <= limit, "overspend", token)
-        verdict.require(spent[token] == evidence.shown_spent[token], "the books do not balance", token)
-    return booked
+    def check_charges(self) -> None:
+        charge_of: dict[int, str] = {}
+        for charge in self._books.charges:
+            visit = self._served.get(charge)
+            self._require(visit, "charged for what the provider did not serve", charge)
+            if visit:
+                first = charge_of.setdefault(visit.call, charge)
+                self._require(first == charge, "charged twice", f"call {visit.call}: {first} and {charge}")
+                self.verdict.figures["streams"] += visit.tool == "stream"
+                self.verdict.figures["abandoned calls"] += visit.tool == "slow"
+        for visit in self._visits:
+            is_first = visit.at_ms <= self._first_seen_ms.get(visit.call, math.inf)
+            self._require(is_first, "a repeat reached the provider", visit)
+        self.verdict.figures["charges"] = len(self._books.charges)
 
+    def check_transfers(self) -> None:
+        unmatched = {transfer.transaction: transfer for transfer in self._evidence.transfers}
+        for charge_id, charge in self._books.charges.items():
+            if not charge.payer:
+                continue
+            transfer = unmatched.pop(charge.transaction or "", None)
+            self._require(transfer, "a wallet charge with no transfer", f"{charge_id}: {charge}")
+            if transfer:
+                is_same_money = transfer.payer.lower() == charge.payer.lower() and transfer.amount == charge.amount
+                is_right = is_same_money and self._call_of(charge_id) == transfer.call
+                self._require(is_right, "a wallet charge that differs from its transfer", f"{charge_id}: {transfer}")
+        for transfer in unmatched.values():
+            self._require(False, "a wallet transfer with no charge", transfer)
+        self.verdict.figures["wallet payments"] = len(self._evidence.transfers)
 
-def _check_answers(
-    evidence: Evidence, verdict: Verdict, booked: dict[str, int], charge_of: dict[int, str]
-) -> dict[str, float]:
-    """Returns when each charge was first shown to its buyer."""
-    first_seen_ms: dict[str, float] = {}
-    begun, ended, delivered, expired = set[int](), set[int](), set[str](), set[str]()
-    for attempt in evidence.attempts:
-        call, outcome, charge = attempt[:3]
-        verdict.outcomes[outcome] += 1
-        begun.add(call)
-        if outcome in RETRYABLE:
-            continue
-        ended.add(call)
-        if outcome not in ("ok", "reply_expired") or charge is None:
-            verdict.require(outcome in REFUSALS and charge is None, "an answer that no fault explains", attempt)
-            continue
-        if charge in booked:
-            verdict.require(charge_of.get(call) == charge, "another call's charge was shown", attempt)
-        elif charge not in first_seen_ms:
-            _count_lost_charge(evidence, verdict, attempt)
-        first_seen_ms.setdefault(charge, attempt.answered_ms)
-        (delivered if outcome == "ok" else expired).add(charge)
-        if outcome == "reply_expired" and charge in booked:
-            strike = _destruction_between(evidence, booked[charge], attempt.answered_ms)
-            verdict.require(strike, "a kept reply was lost", attempt)
+    def check_answers(self) -> None:
+        begun = {attempt.call for attempt in self._attempts}
+        final = [attempt for attempt in self._attempts if attempt.outcome not in RETRYABLE]
+        for attempt in final:
+            self._check_final_answer(attempt)
+        for call in begun - {attempt.call for attempt in final}:
+            self._require(False, "a call never got a final answer", call)
+        self.verdict.outcomes = Counter(attempt.outcome for attempt in self._attempts)
+        self.verdict.figures["calls"] = len(begun)
 
-    for charge in booked.keys() - delivered:
-        strike = _destruction_between(evidence, booked[charge], first_seen_ms.get(charge, 0))
-        verdict.require(strike and charge in expired, "charged without a result to fetch", charge)
-        if strike:
-            strike.lost_replies += 1
-    for call in begun - ended:
-        verdict.require(False, "a call never got a final answer", call)
-    verdict.calls = len(begun)
-    return first_seen_ms
+    def _check_final_answer(self, attempt: Attempt) -> None:
+        charge = attempt.charge
+        if attempt.outcome not in ("ok", "reply_expired") or charge is None:
+            self._require(attempt.outcome in REFUSALS and charge is None, "an answer that no fault explains", attempt)
+            return
+        if charge not in self._books.charges:
+            is_whole_stream = attempt.kind == "stream" and attempt.outcome == "ok"
+            self._require(False, "a whole stream with no charge" if is_whole_stream else "a charge was lost", attempt)
+            return
+        self._require(self._call_of(charge) == attempt.call, "another call's charge was shown", attempt)
+        is_paid_by_wallet = self._books.charges[charge].payer is not None
+        self._require(is_paid_by_wallet == (attempt.kind == "wallet"), "charged to another payer", attempt)
+        if attempt.outcome == "reply_expired":
+            self._require(self._may_be_destroyed(charge, attempt.answered_ms), "a kept reply was lost", attempt)
+            # A repeat may overtake the attempt that brings the result.
+            was_received = self._received_from_ms.get(charge, math.inf) <= attempt.answered_ms
+            is_fair = was_received or self._books.is_refunded_in_full(charge)
+            self._require(is_fair, "a result expired before its buyer had it", attempt)
 
+    def check_results(self) -> None:
+        for charge in self._books.charges.keys() - self._received_from_ms.keys():
+            self._require(self._books.is_refunded_in_full(charge), "charged with no result and no refund", charge)
 
-def _count_lost_charge(evidence: Evidence, verdict: Verdict, attempt: Attempt) -> None:
-    strike = _destruction_at(evidence, attempt.sent_ms, attempt.answered_ms)
-    verdict.require(strike, "a charge was lost", attempt)
-    if strike:
-        strike.lost_charges += 1
-        strike.lost_span_ms = max(strike.lost_span_ms, strike.began_ms - attempt.answered_ms)
+    def check_refunds(self) -> None:
+        acknowledged = defaultdict[str, set[str]](set)
+        begun: set[str] = set()
+        ended: set[str] = set()
+        for attempt in self._evidence.refund_attempts:
+            begun.add(attempt.charge)
+            if attempt.outcome in RETRYABLE:
+                continue
+            ended.add(attempt.charge)
+            if attempt.refund:
+                acknowledged[attempt.charge].add(attempt.refund)
+            else:
+                self._require(self._books.is_refunded_in_full(attempt.charge), "a refund was refused", attempt)
+        for charge in begun - ended:
+            self._require(False, "a refund never got a final answer", charge)
+        for charge in acknowledged.keys() | self._books.refunds.keys():
+            self._check_refunds_of(charge, acknowledged[charge])
 
+    def _check_refunds_of(self, charge: str, acknowledged: set[str]) -> None:
+        """The seller refunds a charge at most once, however often it sends that request."""
+        booked = self._books.refunds.get(charge, [])
+        asked = [refund for refund in booked if not refund.is_unasked]
+        kept = {refund.id for refund in asked if refund.amount == self._evidence.terms.refund}
+        instance = f"{charge}: {booked}, with {sorted(acknowledged)} acknowledged"
+        self._require(acknowledged <= kept, "a refund was lost", instance)
+        self._require(len(asked) <= 1, "a refund was doubled", instance)
+        self._require(acknowledged or not asked, "a refund that was never acknowledged", instance)
+        self.verdict.figures["refunds"] += len(asked)
+        if len(booked) > len(asked):
+            self._require(self._may_be_destroyed(charge, math.inf), "a refund that no fault explains", instance)
+            self.verdict.figures["refunds by the hub, unasked"] += 1
 
-def _destruction_at(evidence: Evidence, from_ms: float, to_ms: float) -> Strike | None:
-    """The last fault that may have destroyed what happened in this span, since it was not archived before."""
-    fitting = (s for s in reversed(evidence.strikes) if s.archived_until_ms <= to_ms and from_ms <= s.healed_ms)
-    return next((strike for strike in fitting if strike.destroys_data), None)
+    def _call_of(self, charge: str) -> int | None:
+        return self._served[charge].call if charge in self._served else None
 
-
-def _destruction_between(evidence: Evidence, from_ms: float, to_ms: float) -> Strike | None:
-    """The first fault that destroyed data in this span, archived or not."""
-    fitting = (s for s in evidence.strikes if s.began_ms <= to_ms and from_ms <= s.healed_ms)
-    return next((strike for strike in fitting if strike.destroys_data), None)
+    def _may_be_destroyed(self, charge: str, until_ms: float) -> bool:
+        """Whether a fault destroyed data between the provider's work and then."""
+        served_ms = self._served[charge].at_ms if charge in self._served else math.inf
+        return any(
+            strike.destroys_data and served_ms <= strike.healed_ms and strike.began_ms <= until_ms
+            for strike in self._evidence.strikes
+        )

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from harness.fault_proxy import FaultProxy
 from harness.hub import Hub
 from harness.waiting import wait_for
-from recovery.redis_servers import restore_snapshot, take_snapshot
+from recovery.redis_servers import take_snapshot
 from recovery.resources import full_disk
 from recovery.suite.load import Load
 from recovery.suite.stack import EmbeddedStack, RedisStack, Stack
@@ -19,6 +19,8 @@ from recovery.suite.stack import EmbeddedStack, RedisStack, Stack
 S = TypeVar("S", bound=Stack)
 CALLS_TO_PROVE_SERVICE = 100
 LATE_SECONDS = 2.2
+# By then every buyer has come back for a result that a killed hub left in Redis alone. See ABANDONED_MS in load.mjs.
+KILL_LASTS_SECONDS = 4
 
 
 @dataclass
@@ -27,6 +29,11 @@ class Scene(Generic[S]):
     load: Load
     chance: random.Random
     snapshot: Path | None = None
+    kill_is_over_at: float = 0
+
+    def outlast_kill(self) -> None:
+        """A hub that dies while Redis loses its data is a double fault, which may lose charges."""
+        time.sleep(max(self.kill_is_over_at - time.monotonic(), 0))
 
     def linger(self, seconds_max: float = 1.0) -> None:
         time.sleep(self.chance.uniform(0.2, seconds_max))
@@ -57,6 +64,7 @@ class Fault(Generic[S]):
 def kill_hub(scene: Scene[S]) -> None:
     hub = scene.chance.choice(scene.stack.hubs)
     hub.kill()
+    scene.kill_is_over_at = time.monotonic() + KILL_LASTS_SECONDS
     scene.load.ask(f"drain {hub.port}")
     hub.start()
     scene.load.ask(f"admit {hub.port}")
@@ -145,7 +153,7 @@ def _take_snapshot(scene: Scene[RedisStack]) -> None:
 
 def restore_old_snapshot(scene: Scene[RedisStack]) -> None:
     assert scene.snapshot
-    restore_snapshot(scene.stack.group.primary, scene.snapshot)
+    scene.stack.restore(scene.snapshot)
 
 
 def flush_redis(scene: Scene[RedisStack]) -> None:
@@ -165,20 +173,24 @@ def fill_disk_and_kill_hub(scene: Scene[EmbeddedStack]) -> None:
     hub.start()
 
 
-REDIS_FAULTS: list[Fault[RedisStack]] = [
-    Fault(kill_hub),
-    Fault(restart_in_turn, interrupts_calls=False),
-    Fault(kill_redis),
-    Fault(fill_redis_disk),
-    Fault(fill_redis_memory),
-    Fault(drop_replies),
-    Fault(delay_replies),
-    Fault(stop_postgres),
-    Fault(kill_primary_and_fail_over, _attach_standby, destroys_data=True),
-    Fault(fail_over_from_live_primary, _attach_standby, destroys_data=True),
-    Fault(restore_old_snapshot, _take_snapshot, destroys_data=True),
-    Fault(flush_redis, destroys_data=True),
-]
+def redis_faults(append_only_file: bool) -> list[Fault[RedisStack]]:
+    """Without that file, Redis needs no disk, and comes back empty from a kill."""
+    return [
+        Fault(kill_hub),
+        Fault(restart_in_turn, interrupts_calls=False),
+        Fault(kill_redis, destroys_data=not append_only_file),
+        *([Fault(fill_redis_disk)] if append_only_file else []),
+        Fault(fill_redis_memory),
+        Fault(drop_replies),
+        Fault(delay_replies),
+        Fault(stop_postgres),
+        Fault(kill_primary_and_fail_over, prepare=_attach_standby, destroys_data=True),
+        Fault(fail_over_from_live_primary, prepare=_attach_standby, destroys_data=True),
+        Fault(restore_old_snapshot, prepare=_take_snapshot, destroys_data=True),
+        Fault(flush_redis, destroys_data=True),
+    ]
+
+
 EMBEDDED_FAULTS: list[Fault[EmbeddedStack]] = [
     Fault(kill_hub),
     Fault(restart_in_turn),

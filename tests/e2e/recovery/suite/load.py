@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from harness.accounts import Account, Token
 from harness.launcher import Launcher
@@ -14,23 +14,42 @@ from harness.process import Process
 
 HERE = Path(__file__).parent
 PRICE = "0.001"
+TOOLS = ("work", "slow", "stream", "fail", "stall")
+
+Kind = Literal["plain", "stream", "wallet", "abandoned"]
+"""The buyer of an abandoned call hangs up at once, and comes back for the result some seconds later."""
 
 
 @dataclass(frozen=True)
 class Route:
-    bearer: str
+    bearer: str | None
     path: str
+    kind: Kind
 
     @classmethod
-    def of(cls, token: Token, service: str, tool: str = "work") -> "Route":
-        return cls(token.jwt, f"/proxy/{service}/{tool}")
+    def of(cls, token: Token, service: str, tool: str = "work", kind: Kind = "plain") -> "Route":
+        return cls(bearer=token.jwt, path=f"/proxy/{service}/{tool}", kind=kind)
+
+    @classmethod
+    def of_wallet(cls, service: str) -> "Route":
+        return cls(bearer=None, path=f"/proxy/{service}/work", kind="wallet")
+
+
+@dataclass(frozen=True)
+class Refunds:
+    """How the seller refunds a part of some charges, as soon as their buyers have the result."""
+
+    bearer: str
+    amount: str
+    reason: str
+    log: str
 
 
 @dataclass(frozen=True)
 class Plan:
     ports: list[int]
     routes: list[Route]
-    """Call N takes route N, modulo their number."""
+    """Each new call takes the next of these."""
     lanes: int
     seconds_max: int
     keyed: bool = False
@@ -38,6 +57,7 @@ class Plan:
     pause_ms: int = 0
     seed: int = 1
     log: str | None = None
+    refunds: Refunds | None = None
 
 
 class Counters(NamedTuple):
@@ -50,10 +70,17 @@ class Counters(NamedTuple):
 
 class Attempt(NamedTuple):
     call: int
+    kind: str
     outcome: str
     charge: str | None
     sent_ms: float
     answered_ms: float
+
+
+class RefundAttempt(NamedTuple):
+    charge: str
+    outcome: str
+    refund: str | None
 
 
 class Visit(NamedTuple):
@@ -71,7 +98,7 @@ class Load:
         launcher.callback(self.abort)
 
     def ask(self, command: str = "count") -> Counters:
-        """Also "mark", "drain PORT", "admit PORT", and "finish", which waits for every call's last answer."""
+        """Also "mark", "drain PORT", "admit PORT", "hush MS", and "finish", which waits for every last answer."""
         assert self._child.stdin
         assert self._child.stdout
         self._child.stdin.write(f"{command}\n")
@@ -83,13 +110,26 @@ class Load:
 
     def attempts(self) -> Iterator[Attempt]:
         assert self._plan.log
-        for call, outcome, charge, sent_ms, answered_ms in _rows(Path(self._plan.log)):
-            yield Attempt(int(call), outcome, None if charge == "-" else charge, float(sent_ms), float(answered_ms))
+        for call, kind, outcome, charge, sent_ms, answered_ms in rows(Path(self._plan.log)):
+            yield Attempt(
+                call=int(call),
+                kind=kind,
+                outcome=outcome,
+                charge=_unless_dash(charge),
+                sent_ms=float(sent_ms),
+                answered_ms=float(answered_ms),
+            )
+
+    def refund_attempts(self) -> Iterator[RefundAttempt]:
+        assert self._plan.refunds
+        for charge, outcome, refund in rows(Path(self._plan.refunds.log)):
+            yield RefundAttempt(charge=charge, outcome=outcome, refund=_unless_dash(refund))
 
 
 class Provider(Process):
     def __init__(self, launcher: Launcher, logged: bool) -> None:
-        folder, self._port = launcher.folder("provider"), reserve_port()
+        folder = launcher.folder("provider")
+        self._port = reserve_port()
         self._visits = folder / "visits.log"
         arguments = [str(self._port), *([str(self._visits)] if logged else [])]
         super().__init__(["node", HERE / "provider.mjs", *arguments], folder / "provider.log")
@@ -101,7 +141,7 @@ class Provider(Process):
         arguments = {"type": "object", "properties": {"call": {"type": "string"}}, "required": ["call"]}
         tools = [
             {"name": name, "description": name, "method": "GET", "path": f"/{name}/{{call}}", "input": arguments}
-            for name in ("work", "fail", "stall")
+            for name in TOOLS
         ]
         service = {"name": "load", "description": "Numbered calls", "url": f"http://{LOOPBACK}:{self._port}"}
         return seller.publish({**service, "price": PRICE, "timeoutMs": timeout_ms, "tools": tools})
@@ -109,9 +149,16 @@ class Provider(Process):
     def visits(self) -> Iterator[Visit]:
         """Stops the provider, so that its log is whole."""
         self.stop()
-        return (Visit(int(call), charge, tool, int(at_ms)) for call, charge, tool, at_ms in _rows(self._visits))
+        return (
+            Visit(call=int(call), charge=charge, tool=tool, at_ms=int(at_ms))
+            for call, charge, tool, at_ms in rows(self._visits)
+        )
 
 
-def _rows(path: Path) -> Iterator[list[str]]:
+def rows(path: Path) -> Iterator[list[str]]:
     with path.open() as lines:
         yield from (line.split() for line in lines)
+
+
+def _unless_dash(word: str) -> str | None:
+    return None if word == "-" else word

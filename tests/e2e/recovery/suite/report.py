@@ -2,36 +2,56 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 
-from recovery.suite.checker import Strike, Verdict
+from recovery.suite.evidence import Strike, Verdict
 
 EXAMPLES_SHOWN = 3
+FIGURES = (
+    "calls",
+    "charges",
+    "wallet payments",
+    "streams",
+    "abandoned calls",
+    "refunds",
+    "refunds by the hub, unasked",
+    "faults",
+    "entries handed in",
+    "seconds",
+)
+COLUMNS = ("times", "calls retried", "entries handed in", "most at once", "median s to serve again", "longest s")
 
 
 def print_report(verdicts: list[Verdict], strikes: list[Strike], seconds: float) -> None:
-    calls, charges = sum(verdict.calls for verdict in verdicts), sum(verdict.charges for verdict in verdicts)
-    print(f"\n{calls} keyed calls, {charges} charges and {len(strikes)} faults in {seconds:.0f} s")
+    figures = sum((verdict.figures for verdict in verdicts), Counter[str]())
+    figures["faults"] = len(strikes)
+    figures["entries handed in"] = sum(strike.entries_handed_in for strike in strikes)
+    figures["seconds"] = round(seconds)
+    print("", *(f"{figures[name]:>9} {name}" for name in FIGURES), sep="\n")
     outcomes = sum((verdict.outcomes for verdict in verdicts), Counter[str]())
-    print("answers: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
-    columns = ["times", "median s", "longest s", "retried", "lost charges", "most at once", "oldest ms", "lost replies"]
-    print(f"\n{'fault':<28}" + "".join(f"{column:>{len(column) + 2}}" for column in columns))
+    print("\nanswers: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()), end="\n\n")
+    _print_row("fault", COLUMNS)
     for name in sorted({strike.name for strike in strikes}):
-        same = [strike for strike in strikes if strike.name == name]
-        lengths = [(strike.healed_ms - strike.began_ms) / 1000 for strike in same]
-        row = [
-            len(same),
-            f"{statistics.median(lengths):.1f}",
-            f"{max(lengths):.1f}",
-            sum(strike.interrupted_calls for strike in same),
-            sum(strike.lost_charges for strike in same),
-            max(strike.lost_charges for strike in same),
-            round(max(strike.lost_span_ms for strike in same)),
-            sum(strike.lost_replies for strike in same),
-        ]
-        print(f"{name:<28}" + "".join(f"{cell:>{len(column) + 2}}" for cell, column in zip(row, columns, strict=True)))
+        _print_row(name, _cells([strike for strike in strikes if strike.name == name]))
     print()
     for number, verdict in enumerate(verdicts, 1):
         for rule, instances in verdict.violations.items():
-            print(
-                f"VIOLATED in round {number}, {len(instances)} times: {rule}", *instances[:EXAMPLES_SHOWN], sep="\n  "
-            )
+            heading = f"VIOLATED in round {number}, {len(instances)} times: {rule}"
+            print(heading, *instances[:EXAMPLES_SHOWN], sep="\n  ")
+
+
+def _cells(strikes: list[Strike]) -> list[object]:
+    lengths = [(strike.healed_ms - strike.began_ms) / 1000 for strike in strikes]
+    return [
+        len(strikes),
+        sum(strike.interrupted_calls for strike in strikes),
+        sum(strike.entries_handed_in for strike in strikes),
+        max(strike.entries_handed_in for strike in strikes),
+        f"{statistics.median(lengths):.1f}",
+        f"{max(lengths):.1f}",
+    ]
+
+
+def _print_row(name: str, cells: Iterable[object]) -> None:
+    padded = (f"{cell:>{len(column) + 2}}" for cell, column in zip(cells, COLUMNS, strict=True))
+    print(f"{name:<28}" + "".join(padded))

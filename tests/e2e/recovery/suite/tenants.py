@@ -15,7 +15,11 @@ from recovery.suite.load import PRICE, Provider, Route
 BUYERS = 8
 TIMEOUT_MS = 3000
 PLENTY = "100000"
-DEPOSIT, PAYOUT = "3", "2"
+DEPOSIT = "3"
+PAYOUT = "2"
+# Less than half of the price, or the hub would refuse a doubled refund for its size alone.
+REFUND = "0.0004"
+REFUND_REASON = "goodwill"
 
 
 def micros(amount: str | Decimal) -> int:
@@ -26,28 +30,36 @@ class Tenants:
     """Remembers what the hub acknowledged, so that the checker can hold it to that."""
 
     def __init__(self, hubs: list[Hub], provider: Provider, calls: int, faults: int) -> None:
-        self._hubs, self._admin = cycle(hubs), hubs[0].admin
-        self.accounts: list[Account] = []
+        self._hubs = cycle(hubs)
+        self._admin = hubs[0].admin
         self.deposited: Counter[str] = Counter()
         self.paid_out: Counter[str] = Counter()
         self.limits: dict[str, tuple[Account, int]] = {}
         self.revived: list[str] = []
-        self.seller, self._saver = self._account(), self._account(PLENTY)
+        self.seller = self._account()
+        self._saver = self._account(PLENTY)
         self._service = provider.sell(self.seller, TIMEOUT_MS)
         self._to_revoke = [self._saver.token() for _ in range(faults)]
         self._revoked: list[Token] = []
 
         # Each of these three limits is reached about halfway through the calls.
-        scarce = f"{Decimal(PRICE) * max(calls // 100, 1):f}"
-        buyers, poor = [self._account(PLENTY) for _ in range(BUYERS)], self._account(scarce)
+        scarce = f"{Decimal(PRICE) * max(calls // 200, 1):f}"
+        buyers = [self._account(PLENTY) for _ in range(BUYERS)]
+        poor = self._account(scarce)
         parent = self._token(buyers[0], scarce, delegate=True)
         bounded = [self._token(poor, PLENTY), self._token(buyers[1], scarce), parent.child(scarce), parent]
         ample = [self._token(buyer, PLENTY) for buyer in buyers]
-        self.routes = [Route.of(token, self._service) for token in [*ample * 6, *bounded]]
-        self.routes.append(Route.of(ample[0], self._service, "fail"))
+        self.routes = [
+            *(Route.of(token, self._service) for token in [*ample * 11, *bounded]),
+            *(Route.of(token, self._service, "stream", kind="stream") for token in [*ample[:2], parent]),
+            *(Route.of_wallet(self._service) for _ in range(3)),
+            Route.of(ample[0], self._service, "slow", kind="abandoned"),
+            Route.of(ample[0], self._service, "fail"),
+        ]
 
     def move_money_and_revoke(self, number: int) -> None:
-        name, key = self._saver.name, {"Idempotency-Key": f"errand-{number}"}
+        name = self._saver.name
+        key = {"Idempotency-Key": f"errand-{number}"}
         doomed = self._to_revoke[number]
         self._insist(self._saver, lambda saver: saver.delete(f"/v1/tokens/{doomed.id}")).ok()
         self._revoked.append(doomed)
@@ -65,6 +77,10 @@ class Tenants:
             if b"token_revoked" not in answer.body:
                 self.revived.append(token.id)
 
+    def await_archive(self) -> None:
+        """Returns once the database has every entry that was made before."""
+        self._insist(self.seller, lambda seller: seller.get("/v1/payouts/available")).ok()
+
     def _post(self, client: Client, path: str, body: Json, headers: dict[str, str]) -> Json:
         return self._insist(client, lambda replica: replica.post(path, json=body, headers=headers)).ok()
 
@@ -80,7 +96,6 @@ class Tenants:
 
     def _account(self, balance: str | None = None) -> Account:
         account = self._admin.account(balance)
-        self.accounts.append(account)
         self.deposited[account.name] = micros(balance or "0")
         return account
 

@@ -7,13 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
+from harness.accounts import Admin
 from harness.launcher import Launcher
 from harness.waiting import wait_for
-from recovery.suite.checker import Evidence, Funds, Strike, Verdict, check
+from recovery.suite.checker import check
+from recovery.suite.evidence import Evidence, Funds, Strike, Terms, Verdict
 from recovery.suite.faults import Fault, S, Scene
-from recovery.suite.load import PRICE, Load, Plan, Provider
+from recovery.suite.load import PRICE, Load, Plan, Provider, Refunds
 from recovery.suite.stack import FEE_BPS, Stack
-from recovery.suite.tenants import Tenants, micros
+from recovery.suite.tenants import REFUND, REFUND_REASON, Tenants, micros
+
+# Wallet payments, refunds and abandoned calls all write to the database at once, and so keep the archive from lagging.
+# Before half of the losses of data they pause for this long, so that there is the most to lose.
+HUSH_SECONDS = 0.8
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,21 @@ def run_trial(
 ) -> tuple[Verdict, list[Strike]]:
     provider = Provider(launcher, logged=True)
     tenants = Tenants(stack.hubs, provider, size.calls, size.faults)
-    ports, log = [hub.port for hub in stack.hubs], str(launcher.folder("load") / "attempts.log")
-    plan = Plan(ports, tenants.routes, size.lanes, size.seconds_max + 120 * size.faults, True, seed=seed, log=log)
-    scene = Scene(stack, Load(launcher, plan), random.Random(seed))
-    started, strikes = time.monotonic(), []
+    folder = launcher.folder("load")
+    refund_log = str(folder / "refunds.log")
+    plan = Plan(
+        ports=[hub.port for hub in stack.hubs],
+        routes=tenants.routes,
+        lanes=size.lanes,
+        seconds_max=size.seconds_max + 120 * size.faults,
+        keyed=True,
+        seed=seed,
+        log=str(folder / "attempts.log"),
+        refunds=Refunds(bearer=tenants.seller.api_key, amount=REFUND, reason=REFUND_REASON, log=refund_log),
+    )
+    scene = Scene(stack=stack, load=Load(launcher, plan), chance=random.Random(seed))
+    started = time.monotonic()
+    strikes: list[Strike] = []
 
     def await_share(share: float) -> None:
         while scene.load.ask().calls < share * size.calls and time.monotonic() - started < share * size.seconds_max:
@@ -70,7 +87,12 @@ def run_trial(
 
 def _strike(scene: Scene[S], fault: Fault[S], tenants: Tenants, number: int) -> Strike:
     fault.prepare(scene)
-    archived_until_ms = scene.stack.archived_until_ms()
+    if fault.destroys_data:
+        scene.outlast_kill()
+    handed_in_before = scene.stack.entries_handed_in()
+    if fault.destroys_data and scene.chance.random() < 0.5:
+        scene.load.ask(f"hush {HUSH_SECONDS * 1000}")
+        time.sleep(HUSH_SECONDS)
     scene.load.ask("mark")
     began_ms = _now_ms()
     with ThreadPoolExecutor(1) as clerk:
@@ -81,8 +103,17 @@ def _strike(scene: Scene[S], fault: Fault[S], tenants: Tenants, number: int) -> 
         healed_ms = _now_ms()
         errand.result()
     tenants.try_revoked_tokens()
-    interrupted = scene.load.ask().interrupted
-    return Strike(fault.name, fault.destroys_data, archived_until_ms, began_ms, healed_ms, interrupted)
+    # What one replica or Redis alone still has must be archived before the next fault, or the two would be one.
+    tenants.await_archive()
+    handed_in = scene.stack.entries_handed_in()
+    return Strike(
+        name=fault.name,
+        destroys_data=fault.destroys_data,
+        began_ms=began_ms,
+        healed_ms=healed_ms,
+        interrupted_calls=scene.load.ask().interrupted,
+        entries_handed_in=sum(count - handed_in_before.get(process, 0) for process, count in handed_in.items()),
+    )
 
 
 def _after(seconds: float, work: Callable[[], None]) -> None:
@@ -91,22 +122,32 @@ def _after(seconds: float, work: Callable[[], None]) -> None:
 
 
 def _gather(stack: Stack, load: Load, provider: Provider, tenants: Tenants, strikes: list[Strike]) -> Evidence:
+    admin = stack.hubs[0].admin
     # A hold that outlasts this wait is for the checker to report.
     with suppress(AssertionError):
-        wait_for(lambda: all(account.funds().held == 0 for account in tenants.accounts), "the holds to close")
-    # This waits for the archive.
-    tenants.seller.get("/v1/payouts/available").ok()
+        wait_for(lambda: not any(funds.held for funds in _shown_funds(admin).values()), "the holds to close")
+    tenants.await_archive()
     shown = {token: owner.get(f"/v1/tokens/{token}").ok()["spent"] for token, (owner, _) in tenants.limits.items()}
+    price = micros(PRICE)
     return Evidence(
         attempts=load.attempts(),
+        refund_attempts=load.refund_attempts(),
         visits=provider.visits(),
+        transfers=stack.chain.transfers(),
         journal=stack.journal(),
         strikes=strikes,
-        price=micros(PRICE),
-        fee=micros(PRICE) * FEE_BPS // 10_000,
+        terms=Terms(price=price, fee=price * FEE_BPS // 10_000, refund=micros(REFUND), refund_reason=REFUND_REASON),
         deposited=tenants.deposited,
         paid_out=tenants.paid_out,
         limits={token: limit for token, (_, limit) in tenants.limits.items()},
-        shown_funds={account.name: Funds(*map(micros, account.funds())) for account in tenants.accounts},
+        shown_funds=_shown_funds(admin),
         shown_spent={token: micros(spent) for token, spent in shown.items()},
+        shown_fees=micros(admin.get("/v1/hub").ok()["fees"]),
     )
+
+
+def _shown_funds(admin: Admin) -> dict[str, Funds]:
+    return {
+        each["name"]: Funds(balance=micros(each["balance"]), held=micros(each["held"]), earned=micros(each["earned"]))
+        for each in admin.items("/v1/accounts")
+    }

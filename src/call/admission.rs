@@ -1,0 +1,296 @@
+//! From a call to an open hold, or to the answer that makes one needless.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::context::WorkerContext;
+use super::quote::{Quote, unknown_service};
+use super::repeat::{self, Earlier, FirstOutcome, Repeat};
+use super::sale::{Purchase, Sale};
+use super::types::{Answer, Call};
+use super::{ending, pending};
+use crate::actors::{Open, ask};
+use crate::catalog::Listing;
+use crate::catalog::manifest::TIMEOUT_DEFAULT_MS;
+use crate::catalog::request::Target;
+use crate::clock::DAY_MS;
+use crate::database::tables::Approval;
+use crate::digest::Digest;
+use crate::error::{Code, Error, Result};
+use crate::ids::EntryId;
+use crate::ledger::idempotency::{self, WantedKey};
+use crate::ledger::order::{AbovePerCall, Order, Refusal, ServiceGuard};
+use crate::ledger::token::check_live;
+use crate::money::Amount;
+use crate::payment::{Backing, Payment};
+use crate::rails::facilitator::VERIFY_TIMEOUT;
+use crate::text::shortened;
+
+const ATTEMPTS_MAX: usize = 8;
+/// A call never waits longer than this for the database to note its request for approval.
+const AWAIT_APPROVAL_REQUEST: Duration = Duration::from_secs(1);
+const ARGUMENTS_SHOWN_CHARS: usize = 2000;
+
+pub(super) enum Admitted<'a> {
+    Held(Box<Sale<'a>>),
+    Answered(Answer),
+}
+
+/// One call on its way to a hold.
+struct Admission<'a, 'id> {
+    context: &'a WorkerContext,
+    call: &'a Call,
+    id: &'id EntryId,
+    /// The hash of the request, for the receipt.
+    request: Digest,
+    /// The hash by which a repeat is told from another request.
+    fingerprint: Digest,
+    payment: Option<Rc<dyn Payment + 'a>>,
+    /// Why there is no payment, if the caller brought one that could not be read.
+    unreadable_payment: Option<Error>,
+    keys: Vec<WantedKey>,
+}
+
+/// What one attempt to open the hold came to.
+enum Attempt<'a> {
+    Done(Admitted<'a>),
+    Again,
+    /// This replica's copy of the service is out of date.
+    WithCurrentListing,
+}
+
+pub(super) async fn admit<'a>(context: &'a WorkerContext, call: &'a Call, id: &EntryId) -> Result<Admitted<'a>> {
+    call.idempotency_key.as_deref().map_or(Ok(()), idempotency::check_key)?;
+    let listing = context.listings.catalog.get(&call.service);
+    let request = call.target.hash(&call.service);
+    let fingerprint = call.target.fingerprint(request, listing.as_deref());
+    let (payment, unreadable_payment) = match context.methods.read(&call.tender, &call.resource_path).await {
+        Err(refusal) if refusal.code == Code::PaymentInvalid => (None, Some(refusal)),
+        payment => (payment?, None),
+    };
+    let keys = payment.iter().flat_map(|payment| payment.keys(fingerprint, call.idempotency_key.as_deref()));
+    let keys = keys.map(WantedKey::from).collect();
+    let mut admission = Admission { context, call, id, request, fingerprint, payment, unreadable_payment, keys };
+    match admission.hold(listing).await {
+        // The service, its price or the payment's validity may have changed since a first call that was charged.
+        Err(refusal) if !admission.keys.is_empty() && !is_about_the_caller(&refusal) => {
+            Box::pin(admission.replay_or_refuse(refusal)).await.map(Admitted::Answered)
+        }
+        admitted => admitted,
+    }
+}
+
+fn is_about_the_caller(refusal: &Error) -> bool {
+    matches!(
+        refusal.code,
+        Code::Unauthorized
+            | Code::TokenRevoked
+            | Code::TokenPaused
+            | Code::AccountSuspended
+            | Code::IdempotencyConflict
+            | Code::CallInProgress
+            | Code::OutcomeUnknown
+    )
+}
+
+impl<'a> Admission<'a, '_> {
+    async fn hold(&mut self, mut listing: Option<Arc<Listing>>) -> Result<Admitted<'a>> {
+        let mut is_current = false;
+        for _ in 0..ATTEMPTS_MAX {
+            let attempt = match self.purchase(listing.as_ref()) {
+                Ok(purchase) => self.try_to_hold(purchase).await?,
+                // This replica's catalog may be a moment behind.
+                Err(_) if !is_current => Attempt::WithCurrentListing,
+                Err(refusal) => return Err(refusal),
+            };
+            match attempt {
+                Attempt::Done(admitted) => return Ok(admitted),
+                Attempt::Again => {}
+                Attempt::WithCurrentListing => {
+                    listing = Box::pin(self.context.listings.current(&self.call.service)).await?;
+                    is_current = true;
+                }
+            }
+        }
+        let message = "Other calls keep taking this key or changing this service. Try again.";
+        Err(Error::uncharged(Code::CallInProgress, message).retry_after_ms(500))
+    }
+
+    /// Prices the call, and checks all that needs no store.
+    fn purchase(&self, listing: Option<&Arc<Listing>>) -> Result<Purchase<'a>> {
+        let Self { context, call, .. } = *self;
+        let listing = listing.ok_or_else(|| unknown_service(&call.service))?;
+        let (quote, outgoing) =
+            context.quoter.resolve(listing, &call.target, call.tender.token().map(|claims| &claims.sub))?;
+        if let Some(max) = call.max_price.filter(|max| quote.ceiling > *max) {
+            let message = format!(
+                "The call can cost {}, above its `maxPrice` of {max}. Raise that, or choose a cheaper service.",
+                quote.ceiling
+            );
+            return Err(Error::uncharged(Code::PriceTooHigh, message).with("limit", "maxPrice"));
+        }
+        if quote.auto_pay_max.is_some() && context.hot_wallet.is_none() {
+            let message = "This service is paid from the hub's wallet, and the operator has set none.";
+            return Err(Error::uncharged(Code::ServicePaused, message));
+        }
+        let item = quote.item(&call.resource_path);
+        // A token's limits and its log apply to a free call too. Any other payment is left untouched by one.
+        let is_used = |payment: &Rc<dyn Payment + 'a>| {
+            payment.covers(&item) && (!item.price.is_zero() || matches!(payment.backing(), Backing::Token(_)))
+        };
+        let payment = self.payment.clone().filter(is_used);
+        payment.as_ref().map_or(Ok(()), |payment| payment.check(&item, context.now_ms()))?;
+        Ok(Purchase { context, call, quote, outgoing: outgoing.into(), payment })
+    }
+
+    async fn try_to_hold(&mut self, purchase: Purchase<'a>) -> Result<Attempt<'a>> {
+        if purchase.payment.is_none() && !purchase.quote.ceiling.is_zero() {
+            return Ok(self.challenge(&purchase.quote));
+        }
+        let order = self.order(&purchase);
+        let session = self.context.session(order.buyer.clone(), Some(self.call.service.clone())).await?;
+        // A forged payment must not use up the provider's limits.
+        if purchase.quote.is_rationed() {
+            purchase.verify_outside_payment().await?;
+        }
+        match ask(&session, Open { order }).await? {
+            Ok(opened) => {
+                let sale = Sale::open(purchase, opened, session, self.request);
+                Ok(Attempt::Done(match self.call.resumes {
+                    Some(_) => Admitted::Answered(Box::pin(ending::fail(sale, pending::ended().into())).await),
+                    None => Admitted::Held(sale),
+                }))
+            }
+            Err(Refusal::StaleService) => Ok(Attempt::WithCurrentListing),
+            Err(Refusal::NoPass) => Ok(self.challenge(&purchase.quote)),
+            Err(Refusal::KeyTaken { index, record }) => Box::pin(self.repeat(purchase, index, record)).await,
+            Err(Refusal::NeedsApproval(above)) => Err(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await),
+            Err(Refusal::Denied(refusal)) => Err(refusal),
+            Err(other) => Err(Error::internal(format_args!("the session passed on {other:?}"))),
+        }
+    }
+
+    fn order(&self, purchase: &Purchase<'_>) -> Order {
+        let quote = &purchase.quote;
+        let manifest = quote.listing.manifest();
+        let backing = purchase.backing();
+        let token = if let Some(Backing::Token(token)) = backing { Some(token.clone()) } else { None };
+        let is_outside = backing == Some(Backing::Outside);
+        let verify_ms = if is_outside { VERIFY_TIMEOUT.as_millis() as i64 } else { 0 };
+        Order {
+            id: self.id.clone(),
+            buyer: purchase.payment.as_ref().map(|payment| payment.buyer()).unwrap_or_default(),
+            amount: if token.is_some() || is_outside { quote.ceiling } else { Amount::ZERO },
+            timeout_ms: i64::from(quote.timeout_ms()) + verify_ms,
+            request: self.fingerprint,
+            keys: if backing.is_some() { self.keys.clone() } else { Vec::new() },
+            service: Some(ServiceGuard {
+                id: self.call.service.clone(),
+                revision: quote.listing.revision.id.clone(),
+                rate_per_minute: manifest.rate_per_minute,
+                concurrency: manifest.concurrency,
+            }),
+            trial_calls: manifest.trial_calls.filter(|_| token.is_some() && !quote.ceiling.is_zero()),
+            pass_for: (backing == Some(Backing::Pass)).then(|| quote.spec().name.clone()),
+            auto_pay: self.context.quoter.auto_pay_limits(quote),
+            token,
+        }
+    }
+
+    fn challenge(&self, quote: &Quote) -> Attempt<'a> {
+        let challenge = self.context.quoter.challenge(quote, &self.call.resource_path, self.unreadable_payment.clone());
+        Attempt::Done(Admitted::Answered(Answer::Unpaid(Box::new(challenge))))
+    }
+
+    /// The key at `index` is taken by an earlier call.
+    async fn repeat(&mut self, purchase: Purchase<'a>, index: usize, record: Option<Bytes>) -> Result<Attempt<'a>> {
+        // A later key is the payer's own. It is theirs to repeat only once the payment has shown whose wallet it is.
+        if index > 0 {
+            purchase.verify_outside_payment().await?;
+        }
+        let repeat =
+            Repeat { context: self.context, key: &self.keys[index].key, timeout_ms: purchase.quote.timeout_ms() };
+        let answered = |answer| Attempt::Done(Admitted::Answered(answer));
+        Ok(match repeat.follow(record).await? {
+            Earlier::Free(record) => {
+                self.keys[index].replaces = record;
+                Attempt::Again
+            }
+            Earlier::Done(first) => answered(self.replay(*first, index > 0).await?),
+            Earlier::Failed(error) => answered(error.into()),
+            Earlier::Pending(hold) => match pending::take_turn(purchase, &hold, self.id).await? {
+                Some(sale) => Attempt::Done(Admitted::Held(sale)),
+                None => Attempt::Again,
+            },
+        })
+    }
+
+    /// Gives the first call's result, but only to whoever paid for it.
+    async fn replay(&self, first: FirstOutcome, is_payer_known: bool) -> Result<Answer> {
+        let Some(payment) = &self.payment else { return Err(idempotency::conflict()) };
+        if !is_payer_known && !first.is_for(&**payment, self.call.idempotency_key.as_deref()).await {
+            return Err(repeat::payer_unproven());
+        }
+        Ok(repeat::answer(self.context, first).await)
+    }
+
+    async fn replay_or_refuse(&self, refusal: Error) -> Result<Answer> {
+        let context = self.context;
+        let key = &self.keys[0].key;
+        let Ok(record) = context.holds.key_record(key).await else { return Err(refusal) };
+        if let Some(claims) = self.call.tender.token().filter(|_| record.is_some()) {
+            check_live(&context.books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry, context.now_ms())?;
+        }
+        match (Repeat { context, key, timeout_ms: TIMEOUT_DEFAULT_MS }).follow(record).await? {
+            Earlier::Done(first) => self.replay(*first, false).await,
+            Earlier::Failed(error) => Err(error),
+            Earlier::Free(_) | Earlier::Pending(_) => Ok(self.refuse(refusal)),
+        }
+    }
+
+    /// A refused payment is answered with a new challenge.
+    fn refuse(&self, refusal: Error) -> Answer {
+        let Self { context, call, .. } = *self;
+        let listing = context.listings.catalog.get(&call.service).filter(|_| refusal.code == Code::PaymentInvalid);
+        match listing.and_then(|listing| context.quoter.resolve(&listing, &call.target, None).ok()) {
+            Some((quote, _)) => {
+                Answer::Unpaid(Box::new(context.quoter.challenge(&quote, &call.resource_path, Some(refusal))))
+            }
+            None => refusal.into(),
+        }
+    }
+
+    /// Lists the call for the account's owner, and gives the refusal that says so.
+    async fn ask_for_approval(&self, above: &AbovePerCall, quote: &Quote) -> Error {
+        let Some(claims) = self.call.tender.token() else { return above.refusal(&above.call_id) };
+        let now_ms = self.context.now_ms();
+        let arguments = match &self.call.target {
+            Target::Tool { arguments, .. } => arguments.to_string(),
+            Target::Route { method, path, body, .. } => {
+                format!("{method} {path} {}", String::from_utf8_lossy(&body[..body.len().min(ARGUMENTS_SHOWN_CHARS)]))
+            }
+        };
+        let wanted = Approval {
+            account: claims.sub.clone(),
+            created_at_ms: now_ms,
+            call_id: above.call_id.clone(),
+            token: claims.jti.clone(),
+            service: self.call.service.clone(),
+            tool: quote.spec().name.clone(),
+            arguments: shortened(arguments.trim(), ARGUMENTS_SHOWN_CHARS),
+            price: quote.ceiling,
+            expires_at_ms: now_ms + DAY_MS,
+            ..Approval::default()
+        };
+        let books = self.context.books.clone();
+        let asking = self.context.shutdown.in_flight.spawn_local(async move { books.ask_for_approval(wanted).await });
+        match tokio::time::timeout(AWAIT_APPROVAL_REQUEST, asking).await {
+            Ok(Ok(Ok(asked))) if asked.is_rejected => above.rejected(&asked.id),
+            Ok(Ok(Ok(asked))) => above.refusal(&asked.id),
+            _ => above.refusal(&above.call_id),
+        }
+    }
+}

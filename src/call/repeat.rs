@@ -1,0 +1,189 @@
+//! A repeat: a call whose key or payment is already taken. It gets the first call's outcome, and waits for it if need be.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::context::WorkerContext;
+use super::types::{Answer, Failed, Served};
+use crate::books::{KeyStatus, unconfirmed};
+use crate::error::{Code, Error, Result};
+use crate::ids::EntryId;
+use crate::ledger::hold::Stage;
+use crate::ledger::idempotency::{self, IdempotencyKey, KeyState};
+use crate::ledger::{Entry, Hold};
+use crate::money::Amount;
+use crate::payment::Payment;
+use crate::upstream::Reply;
+
+/// A first call on another replica can only be polled for. The pause doubles from the first of these to the second.
+const FIRST_POLL_AFTER: Duration = Duration::from_millis(5);
+const POLL_AT_LEAST_EVERY: Duration = Duration::from_millis(250);
+/// A first call on this replica wakes its repeats. They look this often all the same, for a change of stage or a shutdown.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Beyond the provider's timeout, for the capture.
+const WAIT_MARGIN: Duration = Duration::from_secs(2);
+/// For a payment on a chain, after which the repeat is told that the outcome is still unknown.
+const AWAIT_CHAIN: Duration = Duration::from_secs(8);
+
+/// Waiting repeats hold no money, so no account's limit bounds them. They may take only this much of a replica.
+static WAITING: Semaphore = Semaphore::const_new(4096);
+
+pub(super) struct Repeat<'a> {
+    pub context: &'a WorkerContext,
+    pub key: &'a IdempotencyKey,
+    /// The provider's timeout.
+    pub timeout_ms: u32,
+}
+
+/// What became of the call that took the key.
+pub(super) enum Earlier {
+    /// The key may be taken, in place of this record.
+    Free(Option<Bytes>),
+    Done(Box<FirstOutcome>),
+    /// The call that this one waited for failed.
+    Failed(Error),
+    /// It left a job that may be asked about again.
+    Pending(Box<Hold>),
+}
+
+pub(super) struct FirstOutcome {
+    pub entry: Entry,
+    /// Nothing if it is no longer kept.
+    reply: Option<Reply>,
+    has_waited: bool,
+    /// The repeat came before the payment was sent to be settled, so it cannot have been copied from the chain.
+    came_before_settling: bool,
+}
+
+/// What a repeat remembers of the hold that it is waiting for.
+struct Waiting {
+    hold: EntryId,
+    came_before_settling: bool,
+    settling_since: Option<Instant>,
+    pause: Duration,
+}
+
+impl Repeat<'_> {
+    /// `record` is what the store has for the key.
+    pub async fn follow(&self, mut record: Option<Bytes>) -> Result<Earlier> {
+        let give_up_at = Instant::now() + Duration::from_millis(self.timeout_ms.into()) + WAIT_MARGIN;
+        let place = WAITING.try_acquire();
+        let mut waiting: Option<Waiting> = None;
+        loop {
+            let Some(parsed) = KeyStatus::parse(record.as_ref())? else { return Ok(Earlier::Free(None)) };
+            let is_same_request = parsed.request == self.key.request;
+            let waited_for = |id: &EntryId| waiting.as_ref().filter(|waiting| waiting.hold == *id);
+            let id = match parsed.state {
+                KeyState::Failed(id, error) if waited_for(&id).is_some() => return Ok(Earlier::Failed(error)),
+                KeyState::Failed(..) => return Ok(Earlier::Free(record)),
+                KeyState::Done(id) if is_same_request => return self.outcome(&id, record, waited_for(&id)).await,
+                KeyState::Done(_) => return Err(idempotency::conflict()),
+                KeyState::Open(id) => id,
+            };
+            let status = self.context.holds.key_status(self.key, &id).await?;
+            if status.record != record {
+                record = status.record;
+                if is_same_request && waited_for(&id).is_none() {
+                    waiting = Some(Waiting::new(id, false));
+                }
+                continue;
+            }
+            // The hold was lost in a recovery, and its call with it.
+            let Some(hold) = status.hold else { return Ok(Earlier::Free(record)) };
+            if !is_same_request {
+                return Err(idempotency::conflict());
+            }
+            if matches!(hold.stage(), Stage::Pending(_)) {
+                return Ok(Earlier::Pending(Box::new(hold)));
+            }
+            let is_settling = matches!(hold.stage(), Stage::Settling { .. });
+            if waited_for(&id).is_none() {
+                self.context.holds.note_waiting_repeat(&id).await;
+                waiting = None;
+            }
+            let waiting = waiting.get_or_insert_with(|| Waiting::new(id.clone(), !is_settling));
+            if is_settling && waiting.settling_since.get_or_insert_with(Instant::now).elapsed() > AWAIT_CHAIN {
+                return Err(unconfirmed(&id));
+            }
+            if Instant::now() >= give_up_at || self.context.shutdown.in_flight.is_closed() || place.is_err() {
+                let message =
+                    "The first call with this key has not finished. Repeat it shortly; it is never charged twice.";
+                return Err(Error::new(Code::CallInProgress, message).with("chargeId", &id).retry_after_ms(1000));
+            }
+            match self.context.routers.end_of(&hold.buyer, &id).await {
+                Some(end) => drop(tokio::time::timeout_at(give_up_at.min(Instant::now() + LOOK_EVERY), end).await),
+                None => {
+                    tokio::time::sleep(waiting.pause).await;
+                    waiting.pause = POLL_AT_LEAST_EVERY.min(waiting.pause * 2);
+                }
+            }
+        }
+    }
+
+    async fn outcome(&self, id: &EntryId, record: Option<Bytes>, waiting: Option<&Waiting>) -> Result<Earlier> {
+        // With no entry, a recovery has lost the charge, and the key is free again.
+        let Some((entry, stored)) = self.context.books.outcome(id).await.map_err(|_| unconfirmed(id))? else {
+            return Ok(Earlier::Free(record));
+        };
+        Ok(Earlier::Done(Box::new(FirstOutcome {
+            entry,
+            reply: stored.and_then(|stored| Reply::from_stored(&stored)),
+            has_waited: waiting.is_some(),
+            came_before_settling: waiting.is_some_and(|waiting| waiting.came_before_settling),
+        })))
+    }
+}
+
+impl Waiting {
+    fn new(hold: EntryId, came_before_settling: bool) -> Self {
+        Self { hold, came_before_settling, settling_since: None, pause: FIRST_POLL_AFTER }
+    }
+}
+
+impl FirstOutcome {
+    /// Whether the repeat that brought `payment` comes from whoever paid.
+    pub async fn is_for(&self, payment: &dyn Payment, key: Option<&str>) -> bool {
+        self.came_before_settling || payment.is_from_payer(&self.entry, key).await
+    }
+}
+
+pub(super) fn payer_unproven() -> Error {
+    Error::uncharged(
+        Code::IdempotencyConflict,
+        "This payment has been used, and is public on the chain. To get its result again, send it with the idempotency \
+         key of 16 characters or more that it first had, or with a sign-in proof from /x402/sign-in.",
+    )
+}
+
+pub(super) async fn answer(context: &WorkerContext, first: FirstOutcome) -> Answer {
+    let FirstOutcome { entry, reply, has_waited, .. } = first;
+    let Some(reply) = reply else {
+        let error = reply_expired(&entry.id);
+        return Answer::Failed(Box::new(Failed { entry: Some(entry), ..error.into() }));
+    };
+    // A buyer who repeats a running call has most likely given up on it, whatever the first connection seems to show.
+    if has_waited {
+        drop(context.books.outbox.guard(&entry, &reply));
+    }
+    let guard = Some(context.books.outbox.guard(&entry, &reply));
+    let remaining = remaining_after(context, &entry).await;
+    Answer::Served(Box::new(Served { reply, entry: Some(entry), remaining, is_repeat: true, guard }))
+}
+
+pub fn reply_expired(charge: &EntryId) -> Error {
+    let message = format!(
+        "This call was charged once, as {charge}, and its reply is no longer kept. Nothing more was charged. Use a new key \
+         to buy it again."
+    );
+    Error::new(Code::ReplyExpired, message).with("chargeId", charge)
+}
+
+/// What the token that paid `entry` can spend now.
+pub(super) async fn remaining_after(context: &WorkerContext, entry: &Entry) -> Option<Amount> {
+    let charge = entry.charge()?;
+    let lineage = context.books.lineage(&charge.buyer, charge.tokens.first()?).await.ok()??;
+    Some(context.books.allowance(lineage.ancestry).await.ok()?.remaining_usdc)
+}

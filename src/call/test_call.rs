@@ -1,0 +1,64 @@
+//! A provider's test of its own tool: the real request and the real verdict, with no hold and no charge.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::WorkerContext;
+use super::invoke::invoke;
+use super::types::Failed;
+use super::verdict::{self, Verdict};
+use crate::catalog::Listing;
+use crate::catalog::request::{Outgoing, Target};
+use crate::error::{Code, Error, Result};
+use crate::ids::{EntryId, EntryKind};
+use crate::json::json_bytes;
+use crate::money::Amount;
+use crate::upstream::call::{CallHeaders, UpstreamCall};
+use crate::upstream::{Reply, Request};
+
+pub struct TestCall {
+    /// With the credential in it.
+    pub sent: Request,
+    /// The reply, and what a buyer would have paid.
+    pub outcome: Result<(Reply, Amount), Box<Failed>>,
+    pub latency_ms: u64,
+}
+
+pub(super) async fn make(context: &WorkerContext, listing: &Arc<Listing>, target: &Target) -> Result<TestCall> {
+    let started = Instant::now();
+    let (tool, outgoing) = target.prepare(listing)?;
+    let quote = context.quoter.quote(listing, tool);
+    let now_ms = context.now_ms();
+    let charge = EntryId::new(EntryKind::Test, now_ms);
+    let call = UpstreamCall {
+        listing: listing.clone(),
+        tool,
+        outgoing: outgoing.into(),
+        headers: CallHeaders {
+            idempotency_key: charge.to_string(),
+            charge,
+            buyer: Some("test".into()),
+            traceparent: None,
+            now_ms,
+        },
+        attempt: Default::default(),
+        deadline: started + Duration::from_millis(quote.timeout_ms().into()),
+        may_stream: false,
+        progress: None,
+    };
+    let mut sent = call.signed(call.request());
+    if let Outgoing::Mcp(params) = &*call.outgoing {
+        sent.body = json_bytes(params).into();
+    }
+    let outcome = match verdict::of(invoke(context, &call, &listing.provider, None).await, &quote) {
+        Verdict::Result(reply, usage) => Ok((reply, quote.pricing.price(&usage))),
+        Verdict::Failure(failed) => Err(failed),
+        Verdict::Pending(_) | Verdict::Stream(_) => {
+            let message = "The provider reports a pending job. A buyer would be told to ask again.";
+            Err(Error::uncharged(Code::CallInProgress, message).into())
+        }
+    };
+    Ok(TestCall { sent, outcome, latency_ms: started.elapsed().as_millis() as u64 })
+}

@@ -1,0 +1,63 @@
+//! Single values about the hub as a whole.
+
+use super::handle::Database;
+use super::query::Query;
+use super::value::ToValue;
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+pub enum Meta {
+    HubId,
+    /// Whether the money is real or a sandbox's.
+    Network,
+    /// The key that encrypts providers' secrets, itself encrypted with the hub's secret.
+    DataKey,
+    /// Every key that has ever signed a receipt.
+    PublicKeys,
+    /// The last journal entry that was looked at for webhook events.
+    WebhookCursor,
+    /// The moment that a restored hub went back to, until the operator resumes it.
+    RestoredTo,
+}
+
+impl Meta {
+    fn name(self) -> &'static str {
+        match self {
+            Self::HubId => "hub_id",
+            Self::Network => "network",
+            Self::DataKey => "data_key",
+            Self::PublicKeys => "public_keys",
+            Self::WebhookCursor => "webhook_cursor",
+            Self::RestoredTo => "restored_to",
+        }
+    }
+}
+
+impl Database {
+    pub async fn meta(&self, meta: Meta) -> Result<Option<String>> {
+        Ok(self.value(self.query("SELECT value FROM meta").with(" WHERE name = ", meta.name()), "value").await?)
+    }
+
+    /// The stored value, which is `proposed` only for the first replica to get here.
+    pub async fn meta_or(&self, meta: Meta, proposed: &str) -> Result<String> {
+        if let Some(value) = self.meta(meta).await? {
+            return Ok(value);
+        }
+        self.run(self.insert_meta(meta, proposed).sql("DO NOTHING")).await?;
+        Ok(self.meta(meta).await?.unwrap_or_default())
+    }
+
+    pub async fn set_meta(&self, meta: Meta, value: &str) -> sqlx::Result<()> {
+        self.run(self.insert_meta(meta, value).sql("DO UPDATE SET value = excluded.value")).await?;
+        Ok(())
+    }
+
+    pub(super) fn delete_meta(&self, meta: Meta) -> Query {
+        self.query("DELETE FROM meta").with(" WHERE name = ", meta.name())
+    }
+
+    fn insert_meta(&self, meta: Meta, value: &str) -> Query {
+        let values = [str::to_value(meta.name()), value.to_value()];
+        self.query("INSERT INTO meta VALUES ").tuple(values).sql(" ON CONFLICT (name) ")
+    }
+}

@@ -1,0 +1,172 @@
+//! Watches each connection, to tell whether a paid result reached its buyer.
+//!
+//! TCP does not say when the other side has read something. So a result counts as delivered once all of it has been
+//! written, and the client has then sent its next request, closed in order, or stayed quiet for a while. A client that
+//! left before the write, or that resets the connection, did not get it.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use actix_web::HttpRequest;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::books::DeliveryGuard;
+use crate::call::HungUp;
+
+const QUIET_SECONDS_TO_CONFIRM: u8 = 5;
+
+#[derive(Default)]
+pub struct Connection {
+    hung_up: Rc<Cell<bool>>,
+    has_ended: Cell<bool>,
+    unwritten: RefCell<Vec<DeliveryGuard>>,
+    written: RefCell<Vec<DeliveryGuard>>,
+    quiet_seconds: Cell<u8>,
+}
+
+impl Connection {
+    pub fn of(request: &HttpRequest) -> Rc<Self> {
+        request.conn_data::<Rc<Self>>().cloned().unwrap_or_default()
+    }
+
+    pub fn hung_up(&self) -> HungUp {
+        HungUp::when(self.hung_up.clone())
+    }
+
+    /// Call it just as the results' bytes are handed to the server, with no wait in between.
+    pub fn sending(&self, results: impl IntoIterator<Item = DeliveryGuard>) {
+        if !self.has_ended.get() {
+            self.unwritten.borrow_mut().extend(results);
+        }
+    }
+
+    fn confirm_written(&self) {
+        self.written.borrow_mut().drain(..).for_each(DeliveryGuard::confirm);
+    }
+
+    fn flushed(&self) {
+        for mut result in self.unwritten.borrow_mut().drain(..).filter(|_| !self.hung_up.get()) {
+            result.written();
+            self.written.borrow_mut().push(result);
+            self.quiet_seconds.set(0);
+        }
+    }
+
+    /// Dropping a result's guard saves the result.
+    fn end(&self) {
+        self.hung_up.set(true);
+        self.has_ended.set(true);
+        self.unwritten.take();
+        self.written.take();
+    }
+
+    fn watch<T>(&self, polled: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if matches!(polled, Poll::Ready(Err(_))) {
+            self.end();
+        }
+        polled
+    }
+}
+
+/// One worker thread's connections.
+#[derive(Clone)]
+pub struct Connections {
+    open: Rc<RefCell<Vec<Weak<Connection>>>>,
+}
+
+impl Connections {
+    pub fn start() -> Self {
+        let connections = Self { open: Rc::default() };
+        let watched = connections.clone();
+        tokio::task::spawn_local(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                watched.count_a_quiet_second();
+            }
+        });
+        connections
+    }
+
+    fn count_a_quiet_second(&self) {
+        self.open.borrow_mut().retain(|connection| {
+            let Some(connection) = connection.upgrade() else { return false };
+            connection.quiet_seconds.update(|seconds| seconds.saturating_add(1));
+            if connection.quiet_seconds.get() > QUIET_SECONDS_TO_CONFIRM {
+                connection.confirm_written();
+            }
+            true
+        });
+    }
+
+    pub fn accept(&self, stream: TcpStream) -> Socket {
+        let connection = Rc::new(Connection::default());
+        self.open.borrow_mut().push(Rc::downgrade(&connection));
+        Socket { stream, connection }
+    }
+}
+
+pub struct Socket {
+    stream: TcpStream,
+    pub connection: Rc<Connection>,
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // A reset may have come after the last read.
+        if matches!(self.stream.take_error(), Ok(None)) {
+            self.connection.confirm_written();
+        }
+        self.connection.end();
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, connection } = self.get_mut();
+        let filled_before = buffer.filled().len();
+        let polled = connection.watch(Pin::new(stream).poll_read(context, buffer));
+        if let Poll::Ready(Ok(())) = polled {
+            connection.confirm_written();
+            if buffer.filled().len() == filled_before {
+                connection.hung_up.set(true);
+            }
+        }
+        polled
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let Self { stream, connection } = self.get_mut();
+        connection.watch(Pin::new(stream).poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, connection } = self.get_mut();
+        connection.watch(Pin::new(stream).poll_write_vectored(context, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    /// The server flushes only when it has written all that it was given.
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, connection } = self.get_mut();
+        connection.flushed();
+        Pin::new(stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+    }
+}
