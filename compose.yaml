@@ -1,4 +1,4 @@
-# One hub on Redis and PostgreSQL. docs/kubernetes.md shows how to make the .env file that it reads.
+# One hub on Redis and PostgreSQL. docs/operations/kubernetes.md shows how to make the .env file that it reads.
 name: stallage
 
 services:

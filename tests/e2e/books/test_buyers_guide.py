@@ -1,4 +1,4 @@
-"""The commands of docs/buyers.md, run as printed against the demo."""
+"""The commands of docs/guides/buyers.md, run as printed against the demo."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def test_the_guide_runs_from_funding_to_a_verified_statement(launcher, tmp_path)
     demo = launcher.unstarted_hub({}, "demo", "--json")
     demo.start()
     welcome = json.loads(wait_for(lambda: re.search(r'.*"adminKey".*\n', demo.log), "the demo's greeting")[0])
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/buyers.md").read_text(), re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/guides/buyers.md").read_text(), re.MULTILINE | re.DOTALL)
     script = re.sub(r"^(.*)  # refused: (\w+)$", r"refused \2 \1", "".join(blocks), flags=re.MULTILINE)
     (tmp_path / "stallage").symlink_to(BINARY)
     env = {

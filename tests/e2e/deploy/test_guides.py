@@ -38,7 +38,7 @@ def run_session(script, folder, env):
 
 
 def test_the_operators_guide_runs_from_top_to_bottom(launcher, postgres, provider):
-    guide = (ROOT / "docs/operators.md").read_text()
+    guide = (ROOT / "docs/operations/operators.md").read_text()
     script = "".join(re.findall(r"^```sh\n(.*?)^```$", guide, re.MULTILINE | re.DOTALL))
     first, second, redis = f"{LOOPBACK}:{reserve_port()}", f"{LOOPBACK}:{reserve_port()}", launcher.redis()
     stand_ins = {
@@ -64,7 +64,7 @@ def test_the_operators_guide_runs_from_top_to_bottom(launcher, postgres, provide
 
 @pytest.mark.parametrize("page", ["operators.md", "runbook.md", "kubernetes.md"])
 def test_the_commands_and_settings_that_a_page_mentions_exist(page):
-    text, cli = (ROOT / "docs" / page).read_text(), Cli()
+    text, cli = (ROOT / "docs/operations" / page).read_text(), Cli()
     settings = {setting["name"] for setting in cli.json("settings")["items"]} | {"url", "api_key", "pay_token"}
 
     assert {name.lower() for name in re.findall(r"STALLAGE_(\w+)", text)} <= settings

@@ -13,7 +13,7 @@ from harness.process import output_of
 
 PROMTOOL = BIN / "promtool"
 CASES = Path(__file__).with_name("alert_cases.yaml")
-RUNBOOK = ROOT / "docs/runbook.md"
+RUNBOOK = ROOT / "docs/operations/runbook.md"
 ALERTS = {rule["alert"]: rule for group in chart_file("files/alerts.yaml")["groups"] for rule in group["rules"]}
 QUERIES = [target["expr"] for panel in chart_file("files/dashboard.json")["panels"] for target in panel["targets"]]
 

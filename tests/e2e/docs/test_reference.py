@@ -16,7 +16,7 @@ def rows(text):
 def test_the_settings_page_has_every_setting_with_its_default_and_meaning():
     settings = Cli().json("settings")["items"]
 
-    assert rows(section("settings.md", "The hub")) == [
+    assert rows(section("reference/settings.md", "The hub")) == [
         [setting["name"], setting["default"], setting["meaning"].replace("`", "")] for setting in settings
     ]
 
@@ -24,14 +24,14 @@ def test_the_settings_page_has_every_setting_with_its_default_and_meaning():
 def test_the_settings_page_has_the_clients_variables():
     in_help = re.findall(r"^  (STALLAGE_\w+)", Cli().output("--help"), re.M)
 
-    assert row_names(section("settings.md", "The client commands")) == in_help != []
+    assert row_names(section("reference/settings.md", "The client commands")) == in_help != []
 
 
 def test_the_errors_page_has_every_code_with_its_status_and_meaning(embedded_hub):
     schema = embedded_hub.get("/openapi.json").ok()["components"]["schemas"]["Error"]
     codes = schema["properties"]["error"]["properties"]["code"]["oneOf"]
 
-    assert rows(section("errors.md", "Codes")) == [
+    assert rows(section("reference/errors.md", "Codes")) == [
         [
             code["const"],
             str(code["x-status"]),
@@ -46,7 +46,7 @@ def test_the_calls_page_has_every_tool_and_argument(embedded_market):
     schemas = {name: tool["inputSchema"] for name, tool in embedded_market.buyer.token(delegate=True).tools().items()}
     listed = {
         name: [set(re.findall(r"\w+", cell)) for cell in (required, optional)]
-        for name, required, optional, _ in rows(section("calls.md", "Tools"))
+        for name, required, optional, _ in rows(section("reference/calls.md", "Tools"))
     }
 
     assert listed == {

@@ -1,4 +1,4 @@
-"""The official MCP conformance suite, against a service's own endpoint. docs/conformance.md is the baseline."""
+"""The official MCP conformance suite, against a service's own endpoint. BASELINE says what must pass."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from providers import pages
 from providers.mcp_server import GENERATIONS, PNG_BASE64, McpServer, reports_progress, text
 from providers.node import NODE, PACKAGES
 
+BASELINE = "reference/conformance.md"
 IMAGE = {"type": "image", "data": PNG_BASE64, "mimeType": "image/png"}
 RESOURCE = {"type": "resource", "resource": {"uri": "test://note", "mimeType": "text/plain", "text": "A note"}}
 # The suite calls tools by these names.
@@ -58,10 +59,8 @@ def test_every_scenario_for_a_server_of_tools_passes(shop, provider, revision, t
     service = shop.sell_server(server.url, price="0").id
     scenarios = run_suite(f"{shop.market.hub.url}/mcp/services/{service}", revision, tmp_path)
 
-    passing = pages.row_names(
-        pages.section("conformance.md", "Both revisions") + pages.section("conformance.md", revision)
-    )
-    excused = pages.row_names(pages.section("conformance.md", "What does not apply"))
+    passing = pages.row_names(pages.section(BASELINE, "Both revisions") + pages.section(BASELINE, revision))
+    excused = pages.row_names(pages.section(BASELINE, "What does not apply"))
     assert [name for name in scenarios if name not in passing and not any(fnmatch(name, row) for row in excused)] == []
     for name in passing:
         checks = [check for check in scenarios[name] if f"{name}:{check['id']}" not in excused]

@@ -1,4 +1,4 @@
-"""docs/providers.md and docs/manifest.md, held to the product."""
+"""docs/guides/providers.md and docs/reference/manifest.md, held to the product."""
 
 import json
 import os
@@ -20,7 +20,7 @@ FORECAST = {"/forecast/{city}": {"get": {"operationId": "getForecast"}}}
 
 
 def example(heading, language):
-    return pages.code_blocks(pages.section("providers.md", heading), language)[0]
+    return pages.code_blocks(pages.section("guides/providers.md", heading), language)[0]
 
 
 @pytest.fixture
@@ -115,4 +115,4 @@ def test_the_signature_holds_on_every_request_of_a_call_to_an_mcp_server(shop, s
 )
 def test_the_reference_lists_exactly_the_fields_of_a_manifest(embedded_hub, heading, schema):
     fields = embedded_hub.get("/openapi.json").ok()["components"]["schemas"][schema]["properties"]
-    assert sorted(pages.row_names(pages.section("manifest.md", heading))) == sorted(fields)
+    assert sorted(pages.row_names(pages.section("reference/manifest.md", heading))) == sorted(fields)

@@ -1,4 +1,4 @@
-"""Rotating the secret, one replica at a time, by the steps in docs/recovery.md."""
+"""Rotating the secret, one replica at a time, by the steps in docs/operations/maintenance.md."""
 
 import secrets
 

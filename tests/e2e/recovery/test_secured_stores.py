@@ -19,7 +19,7 @@ PASSWORD = "ledger-password"
 
 
 def add_documented_user(redis):
-    [rule] = re.findall(r"^ACL SETUSER .*?(?=\n```)", (ROOT / "docs/recovery.md").read_text(), re.M | re.S)
+    [rule] = re.findall(r"^ACL SETUSER .*?(?=\n```)", (ROOT / "docs/operations/stores.md").read_text(), re.M | re.S)
     redis.execute(*rule.replace("PASSWORD", PASSWORD).split())
 
 

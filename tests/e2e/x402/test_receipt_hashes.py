@@ -1,4 +1,4 @@
-"""`requestHash` and `replyHash`, computed as docs/receipts.md says."""
+"""`requestHash` and `replyHash`, computed as docs/reference/receipts.md says."""
 
 import hashlib
 import json
