@@ -6,6 +6,8 @@
 // The program.
 pub mod cli;
 pub mod demo;
+#[cfg(test)]
+mod simulator;
 
 // Wiring.
 pub mod app;

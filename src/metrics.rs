@@ -64,7 +64,7 @@ metrics! {
     rebuilds: IntCounter =
         IntCounter::new("stallage_rebuilds_total", "Times that this replica rebuilt the ledger store from the journal.");
     job_failures: IntCounterVec =
-        IntCounterVec::new(Opts::new("stallage_job_failures_total", "Runs of a background job that failed."), &["job"]);
+        IntCounterVec::new(Opts::new("stallage_job_failures_total", "Runs of a background job that failed."), &["task"]);
     settlements_unknown: IntGauge =
         IntGauge::new("stallage_settlements_unknown", "Wallet payments whose outcome is unknown.");
     wallet_payments_off: IntGauge =

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::Settings;
-use crate::database::Database;
+use crate::database::{Database, IfOlder};
 use crate::error::{Error, Result};
 use crate::store::{Embedded, RedisAddress, Store};
 
@@ -32,9 +32,9 @@ pub fn open_store(settings: &Settings) -> Result<Store> {
     Ok(Store::Embedded(Embedded::open(&folder)?.into()))
 }
 
-pub async fn open_database(settings: &Settings) -> Result<Database> {
+pub async fn open_database(settings: &Settings, if_older: IfOlder) -> Result<Database> {
     if let Some(url) = &settings.database_url {
-        return Database::postgres(url.expose()).await;
+        return Database::postgres(url.expose(), if_older).await;
     }
     let folder = settings.data_folder();
     if folder.join(MOVED_FILE).exists() {
@@ -45,5 +45,5 @@ pub async fn open_database(settings: &Settings) -> Result<Database> {
         )));
     }
     make_folder(&folder)?;
-    Database::embedded(&folder).await
+    Database::embedded(&folder, if_older).await
 }

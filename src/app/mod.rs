@@ -17,7 +17,7 @@ use crate::books::{Archiver, Books, Listings};
 use crate::call::{Quoter, Worker, WorkerParts};
 use crate::catalog::manifest::TIMEOUT_MAX_MS;
 use crate::config::Settings;
-use crate::database::Database;
+use crate::database::{Database, IfOlder};
 use crate::error::{Error, Result};
 use crate::jobs::{JobParts, Jobs};
 use crate::metrics::Metrics;
@@ -83,7 +83,7 @@ impl Setup {
         }
         let store = open_store(&settings)?;
         let secrets = Secrets::load(&settings)?;
-        let database = open_database(&settings).await?;
+        let database = open_database(&settings, IfOlder::Migrate).await?;
         Ok(Self {
             tenant_client: Client::guarded(guard.clone()),
             settings,
@@ -228,7 +228,7 @@ impl Replica {
     }
 
     #[cfg(test)]
-    pub fn books(&self) -> &Books {
-        &self.layers.calls.books
+    pub fn books(&self) -> Arc<Books> {
+        self.layers.calls.books.clone()
     }
 }

@@ -14,10 +14,10 @@ use crate::app::{ADMIN_KEY_FILE, MOVED_FILE, SECRET_FILE, make_folder, open_data
 use crate::books::backup::{self, JournalTail};
 use crate::clock;
 use crate::config::Settings;
-use crate::database::Database;
 use crate::database::meta::Meta;
 use crate::database::sqlite::FILE_NAME as DATABASE_FILE_NAME;
-use crate::error::{Error, Result};
+use crate::database::{Database, IfOlder};
+use crate::error::{Code, Error, Result};
 use crate::store::{EMBEDDED_FILE_NAME, Embedded};
 
 #[derive(Args)]
@@ -44,11 +44,12 @@ pub async fn backup(BackupArguments { folder, flags }: BackupArguments, output: 
     if settings.database_url.is_none() {
         check_has_database(&data_folder)?;
     }
-    let source = holding_a_hub(open_database(&settings).await?).await?;
+    let source = holding_a_hub(open_database(&settings, IfOlder::Refuse).await?).await?;
     let moment_ms = clock::now_ms();
     let tail = journal_tail(&settings).await?;
     make_folder(&folder)?;
-    let copy = Copy::make(source, &data_folder, Database::embedded(&folder).await?, &folder, &tail).await?;
+    let copy =
+        Copy::make(source, &data_folder, Database::embedded(&folder, IfOlder::Migrate).await?, &folder, &tail).await?;
     backup::mark_as_restored(&copy.target, Some(moment_ms)).await?;
     let secrets = [(SECRET_FILE, &settings.secret), (ADMIN_KEY_FILE, &settings.admin_key)];
     let generated: Vec<_> = secrets.into_iter().filter(|(_, set)| set.is_none()).map(|(name, _)| name).collect();
@@ -73,8 +74,10 @@ pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output:
     // Opening the ledger store fails while a hub is running on it.
     let ledger = folder.join(EMBEDDED_FILE_NAME).exists().then(|| Embedded::open(&folder)).transpose()?;
     let tail = if ledger.is_some() { JournalTail::in_folder(&folder)? } else { JournalTail::default() };
-    let source = holding_a_hub(Database::embedded(&folder).await?).await?;
-    let copy = Copy::make(source, &folder, open_database(&settings).await?, &data_folder, &tail).await?;
+    let scratch = tempfile::tempdir().map_err(Error::internal)?;
+    let source = holding_a_hub(open_unchanged(&folder, scratch.path()).await?).await?;
+    let copy =
+        Copy::make(source, &folder, open_database(&settings, IfOlder::Migrate).await?, &data_folder, &tail).await?;
     let restored_to_ms = match ledger.filter(|_| !folder.join(MOVED_FILE).exists()) {
         Some(ledger) => {
             backup::carry_over(ledger, &copy.target).await?;
@@ -95,6 +98,18 @@ pub async fn restore(BackupArguments { folder, flags }: BackupArguments, output:
     }
     output.show(&report, &[]);
     Ok(())
+}
+
+/// A backup from an earlier version is migrated as a copy in `scratch`, so that it still serves that version too.
+async fn open_unchanged(folder: &Path, scratch: &Path) -> Result<Database> {
+    match Database::embedded(folder, IfOlder::Refuse).await {
+        Err(older) if older.code == Code::Conflict => {}
+        opened => return opened,
+    }
+    let failed = |cause| Error::invalid(format!("Cannot copy the database to {}: {cause}.", scratch.display()));
+    let original = rusqlite::Connection::open(folder.join(DATABASE_FILE_NAME)).map_err(failed)?;
+    original.backup(rusqlite::MAIN_DB, scratch.join(DATABASE_FILE_NAME), None::<fn(_)>).map_err(failed)?;
+    Database::embedded(scratch, IfOlder::Migrate).await
 }
 
 /// Opening a database makes it, so this comes first.

@@ -36,6 +36,7 @@ approval approve apr_0123
 approval reject apr_0123
 account create acme --quiet
 account credit acme 25 --idempotency-key invoice-1042
+account correct acme 2475 --reason mistyped
 account fee acme 250
 account list
 account show
@@ -57,6 +58,7 @@ webhook list
 webhook deliveries whk_0123
 webhook delete whk_0123
 charge show chg_0123
+charge result chg_0123
 charge list --party provider --from 2027-01-01
 charge refund chg_0123 --amount 0.01
 payout available

@@ -108,7 +108,7 @@ mod tests {
     #[tokio::test]
     async fn a_copy_leaves_out_no_table_that_holds_data() {
         let folder = tempfile::tempdir().unwrap();
-        let database = Database::embedded(folder.path()).await.unwrap();
+        let database = Database::embedded(folder.path(), crate::database::IfOlder::Migrate).await.unwrap();
         let rows = database.rows(database.query("SELECT name FROM sqlite_schema WHERE type = 'table'")).await.unwrap();
         let mut left_out: Vec<String> = rows.iter().map(|row| row.get("name").unwrap()).collect();
         left_out.retain(|name| TABLES.iter().all(|table| table.name != name));

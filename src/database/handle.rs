@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{Connection, Driver, Purpose};
+use super::migrate::IfOlder;
 use super::postgres::Postgres;
 use super::query::{Dialect, Query};
 use super::sqlite::Sqlite;
@@ -24,12 +25,12 @@ impl Database {
         Self { driver: Arc::new(driver) }
     }
 
-    pub async fn embedded(folder: &Path) -> Result<Self> {
-        Sqlite::open(folder).await.map(Self::new)
+    pub async fn embedded(folder: &Path, if_older: IfOlder) -> Result<Self> {
+        Sqlite::open(folder, if_older).await.map(Self::new)
     }
 
-    pub async fn postgres(url: &str) -> Result<Self> {
-        Postgres::open(url).await.map(Self::new)
+    pub async fn postgres(url: &str, if_older: IfOlder) -> Result<Self> {
+        Postgres::open(url, if_older).await.map(Self::new)
     }
 
     pub async fn close(&self) {

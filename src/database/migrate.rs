@@ -1,4 +1,5 @@
-//! The database's formats, as sqlx migrations. To change a table, add a file to `migrations/` and list it here.
+//! The database's formats, as sqlx migrations. To change a table, add a file to `migrations/` that ends by inserting its
+//! number into `format`, list it here, and raise [`FORMAT`].
 
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
@@ -12,6 +13,8 @@ const MIGRATIONS: [(i64, &str, &str); 2] = [
     (3, "a table for each kind of record", include_str!("migrations/3.sql")),
 ];
 pub const FORMAT: i64 = 3;
+/// PostgreSQL's code for a table that does not exist.
+const UNDEFINED_TABLE: &str = "42P01";
 
 /// SQLite's index of buyers is sorted by stretches of this many entries first, so that new entries share a few pages.
 /// Sorted by buyer alone, each entry would rewrite a page of its own, and writing those would hold up the ledger.
@@ -54,7 +57,22 @@ pub fn migrator(dialect: Dialect) -> Migrator {
 
 pub const READ_FORMAT: &str = "SELECT MAX(version) FROM format";
 
+/// What to do with a database of an earlier format.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfOlder {
+    Migrate,
+    /// For a database that is only read. An older hub may be running on it, or may need it again.
+    Refuse,
+}
+
 pub fn check_format(format: i64) -> Result<(), Error> {
+    if format < FORMAT {
+        let message = format!(
+            "The database has format {format}, from an earlier version of Stallage. Back it up with that version, or \
+             start this one on it first."
+        );
+        return Err(Error::new(Code::Conflict, message));
+    }
     if format > FORMAT {
         let message =
             format!("The database has format {format}, and this version reads up to {FORMAT}. Upgrade Stallage.");
@@ -64,5 +82,8 @@ pub fn check_format(format: i64) -> Result<(), Error> {
 }
 
 pub fn cannot_open(cause: sqlx::Error) -> Error {
+    if cause.as_database_error().and_then(|answer| answer.code()).as_deref() == Some(UNDEFINED_TABLE) {
+        return Error::invalid("The database holds no hub. Give the same settings as for `stallage serve`.");
+    }
     Error::new(Code::Unavailable, format!("Cannot open the database: {cause}."))
 }

@@ -1,6 +1,7 @@
 //! The database, on SQLite or PostgreSQL from one set of queries: the archived journal, services and other records.
 //!
-//! To add a table, write a migration (see `migrate`) and declare its record in `tables`.
+//! To add a table, write a migration (see `migrate`), declare its record in `tables`, and list it in `copy` so that
+//! backups have it.
 
 pub mod archive;
 pub mod columns;
@@ -23,5 +24,6 @@ pub mod tables;
 pub mod value;
 
 pub use self::handle::Database;
+pub use self::migrate::IfOlder;
 pub use self::record::{Filter, Owned, Page, Record};
 pub use self::records::Transaction;

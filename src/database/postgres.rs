@@ -5,7 +5,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection as _};
 
 use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Purpose, Reply, pooled_connection};
-use super::migrate::{READ_FORMAT, cannot_open, check_format, migrator};
+use super::migrate::{IfOlder, READ_FORMAT, cannot_open, check_format, migrator};
 use super::query::{Dialect, Query};
 use super::value::Row;
 use crate::error::{Error, Result};
@@ -28,7 +28,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str) -> Result<Self> {
+    pub async fn open(url: &str, if_older: IfOlder) -> Result<Self> {
         if !url.starts_with("postgres") {
             return Err(Error::invalid(
                 "`STALLAGE_DATABASE_URL` must start with postgres://. Leave it out for the embedded database.",
@@ -45,7 +45,7 @@ impl Postgres {
             Some(connection) => connection,
             None => options.connect().await.map_err(cannot_open)?,
         };
-        check_format(migrate(first).await.map_err(cannot_open)?)?;
+        check_format(migrate(first, if_older).await.map_err(cannot_open)?)?;
         let pool_of = |connections| {
             let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
             pool.connect_lazy_with(options.clone())
@@ -69,9 +69,11 @@ async fn connect_directly(options: &PgConnectOptions) -> sqlx::Result<Option<PgC
 }
 
 /// Gives the database's format.
-async fn migrate(mut connection: PgConnection) -> sqlx::Result<i64> {
+async fn migrate(mut connection: PgConnection, if_older: IfOlder) -> sqlx::Result<i64> {
     let mut transaction = connection.begin_with(BEGIN_MIGRATION).await?;
-    migrator(Dialect::Postgres).run_direct(None, &mut *transaction, false).await?;
+    if if_older == IfOlder::Migrate {
+        migrator(Dialect::Postgres).run_direct(None, &mut *transaction, false).await?;
+    }
     let format = sqlx::query_scalar(READ_FORMAT).fetch_one(&mut *transaction).await?;
     transaction.commit().await?;
     connection.close().await?;

@@ -8,7 +8,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool, SqlitePoo
 use sqlx::{ConnectOptions, Connection as _};
 
 use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Purpose, Reply, pooled_connection};
-use super::migrate::{READ_FORMAT, cannot_open, check_format, migrator};
+use super::migrate::{IfOlder, READ_FORMAT, cannot_open, check_format, migrator};
 use super::query::{Dialect, Query};
 use super::value::Row;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    pub async fn open(folder: &Path) -> Result<Self> {
+    pub async fn open(folder: &Path, if_older: IfOlder) -> Result<Self> {
         let options = SqliteConnectOptions::new()
             .filename(folder.join(FILE_NAME))
             .create_if_missing(true)
@@ -36,7 +36,7 @@ impl Sqlite {
             .disable_statement_logging();
         let mut first = options.connect().await.map_err(cannot_open)?;
         sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut first).await.map_err(cannot_open)?;
-        check_format(migrate(&mut first).await.map_err(cannot_open)?)?;
+        check_format(migrate(&mut first, if_older).await.map_err(cannot_open)?)?;
         // A short write-ahead log is copied back quickly, and so does not hold up the ledger's own flushes.
         let for_writer = options
             .clone()
@@ -52,9 +52,11 @@ impl Sqlite {
 }
 
 /// Gives the database's format.
-pub async fn migrate(connection: &mut SqliteConnection) -> sqlx::Result<i64> {
+pub async fn migrate(connection: &mut SqliteConnection, if_older: IfOlder) -> sqlx::Result<i64> {
     let mut transaction = connection.begin_with(BEGIN).await?;
-    migrator(Dialect::Sqlite).run_direct(None, &mut *transaction, false).await?;
+    if if_older == IfOlder::Migrate {
+        migrator(Dialect::Sqlite).run_direct(None, &mut *transaction, false).await?;
+    }
     let format = sqlx::query_scalar(READ_FORMAT).fetch_one(&mut *transaction).await?;
     transaction.commit().await?;
     Ok(format)

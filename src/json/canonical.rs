@@ -91,6 +91,7 @@ impl<'de> DeserializeSeed<'de> for &mut Writer<'de> {
 }
 
 #[derive(serde::Deserialize)]
+#[serde(transparent)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Visitor<'de> for &mut Writer<'de> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, Error};
 
-/// The layout of keys and records. A store of an earlier one is upgraded at the start; a later one is refused.
+/// The layout of keys and records. Layout 2 reads as this one, so the start only stamps it anew. A later one is refused.
 pub const FORMAT: i64 = 3;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,11 +5,11 @@
 macro_rules! on_both_stores {
     ($($test:ident),* $(,)?) => {
         mod embedded {
-            $(#[tokio::test] async fn $test() { super::$test(crate::rig::Rig::embedded().await).await })*
+            $(#[actix::test] async fn $test() { super::$test(crate::rig::Rig::embedded().await).await })*
         }
 
         mod redis {
-            $(#[tokio::test] async fn $test() { super::$test(crate::rig::Rig::redis().await).await })*
+            $(#[actix::test] async fn $test() { super::$test(crate::rig::Rig::redis().await).await })*
         }
     };
 }

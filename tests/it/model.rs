@@ -230,7 +230,9 @@ impl World {
         self.of(&charge.service.account()).earned -= amount - fee;
         self.fees -= fee;
         self.note("refunded");
-        Some(())
+        let provider = charge.service.account();
+        (self.of(&provider).earned < 0).then_some(())?;
+        self.request_payout(provider).await
     }
 
     fn take(&mut self, payout: &Payout, sign: i64) {
@@ -239,8 +241,7 @@ impl World {
             sign * payout.amount.micros();
     }
 
-    async fn request_payout(&mut self) -> Option<()> {
-        let account = self.account();
+    async fn request_payout(&mut self, account: Account) -> Option<()> {
         let books = *self.of(&account);
         let source = *[PayoutSource::Earned, PayoutSource::Balance].choose(&mut self.dice)?;
         let amount = if self.dice.random_bool(0.5) { books.earned.max(1) } else { self.dice.random_range(1..300) };
@@ -344,7 +345,10 @@ async fn the_books_balance_under_lost_and_repeated_batches(rig: Rig) {
             17..90 => world.hold().await,
             90..135 => world.close().await,
             135..155 => world.refund().await,
-            155..167 => world.request_payout().await,
+            155..167 => {
+                let account = world.account();
+                world.request_payout(account).await
+            }
             167..175 => world.end_payout().await,
             _ => world.repeat_an_old_batch().await,
         };

@@ -155,7 +155,7 @@ fn random_op(dice: &mut StdRng) -> Op {
 }
 
 /// The Lua script and its Rust twin, on the same batches, sent in groups.
-#[tokio::test]
+#[actix::test]
 async fn both_stores_give_the_same_outcomes() {
     let rigs = [Rig::embedded().await, Rig::redis().await];
     let mut dice = StdRng::seed_from_u64(402);

@@ -1,5 +1,5 @@
 # A Prometheus rule file. The chart narrows the job's selector to its own release.
-# Each alert has an entry of its name in docs/runbook.md.
+# Each alert has an entry of its name in docs/operations/runbook.md.
 groups:
   - name: stallage
     rules:
@@ -78,11 +78,11 @@ groups:
           summary: A paid result was lost before its buyer had it, and its charge was refunded.
 
       - alert: StallageJobsFailing
-        expr: sum by (namespace, job, exported_job) (rate(stallage_job_failures_total{job="stallage"}[5m])) > 0
+        expr: sum by (namespace, job, task) (rate(stallage_job_failures_total{job="stallage"}[5m])) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "A background job keeps failing: {{ $labels.exported_job }}."
+          summary: "A background job keeps failing: {{ $labels.task }}."
 
       - alert: StallageCallsFailing
         expr: >-

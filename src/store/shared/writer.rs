@@ -35,7 +35,7 @@ impl Writer {
     pub fn start(trust: Arc<Trust>) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
         let id = WriterId::new(trust.now_ms());
-        tokio::spawn(Sender { trust, id, link: None, link_has_broken: false, number: 0 }.run(waiting));
+        tokio::task::spawn_local(Sender { trust, id, link: None, link_has_broken: false, number: 0 }.run(waiting));
         Self { queue }
     }
 

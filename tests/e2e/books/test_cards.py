@@ -93,7 +93,8 @@ def test_our_fields_are_in_stripes_api_description(card_hub, stripe):
 
 def test_the_documented_events_and_the_fakes_fields_are_in_the_packages_types(card_hub, stripe):
     session = stripe.paid_session(card_hub.admin.account(), "5")
-    events = re.findall(r"`((?:checkout\.session|charge\.dispute|refund)\.\w+)`", (ROOT / "docs/books.md").read_text())
+    page = (ROOT / "docs/operations/cards.md").read_text()
+    events = re.findall(r"`((?:checkout\.session|charge\.dispute|refund)\.\w+)`", page)
 
     assert events
     assert set(events) <= set(re.findall(r"type: '(.+)';", (TYPES / "Events.d.ts").read_text()))

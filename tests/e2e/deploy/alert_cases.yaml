@@ -211,14 +211,14 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="stallage"}', values: 1x70 }
-      - { series: 'stallage_job_failures_total{job="stallage", exported_job="webhooks"}', values: 0 1x40 }
-      - { series: 'stallage_job_failures_total{job="stallage", exported_job="payouts"}', values: 0+3x20 60x20 }
+      - { series: 'stallage_job_failures_total{job="stallage", task="webhooks"}', values: 0 1x40 }
+      - { series: 'stallage_job_failures_total{job="stallage", task="payouts"}', values: 0+3x20 60x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 15m, exp_samples: [] }
-      - expr: count by (alertname, exported_job) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, task) (ALERTS{alertstate="firing"})
         eval_time: 17m
         exp_samples:
-          - { labels: '{alertname="StallageJobsFailing", exported_job="payouts"}', value: 1 }
+          - { labels: '{alertname="StallageJobsFailing", task="payouts"}', value: 1 }
       - { expr: *firing, eval_time: 30m, exp_samples: [] }
 
   - name: wallet payments are off for a moment, and then for long

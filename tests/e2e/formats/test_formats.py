@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -14,6 +16,7 @@ from console.people import PASSWORD, Person
 from formats import fixture, records
 from harness import jws
 from harness.accounts import Account, funds
+from harness.cli import Cli
 from harness.http import Client
 from harness.mcp import Agent
 from harness.waiting import wait_for
@@ -178,3 +181,30 @@ def test_a_hub_whose_archive_is_stuck_on_a_doubled_intent_recovers(launcher, ope
     assert buyer.funds() == funds("10.95")
     assert "/settle" not in [request.path for request in provider.requests]
     hub.admin.assert_books_balance()
+
+
+def test_a_backup_does_not_migrate_the_database_under_an_older_hub(postgres, tmp_path):
+    database = postgres().create_database()
+    postgres().load(database, (fixture.FIXTURES / "0.1.0" / fixture.DATABASE_DUMP).read_text())
+
+    refusal = Cli(STALLAGE_DATABASE_URL=database).failure("backup", tmp_path / "backup")
+
+    assert "Back it up with that version" in refusal
+    assert postgres().query(database, "SELECT max(version) FROM format").strip() == "2"
+
+
+def test_an_older_backup_is_restored_and_left_as_it_was(launcher, tmp_path):
+    expected = expected_of("0.1.0", "embedded")
+    backup = tmp_path / "backup"
+    shutil.unpack_archive(fixture.FIXTURES / "0.1.0" / fixture.DATA_FOLDER, backup)
+    for ledger_file in backup.glob("ledger.db*"):
+        ledger_file.unlink()
+    hub = launcher.unstarted_hub(expected["settings"])
+
+    Cli(**hub.env).output("restore", backup)
+
+    hub.start()
+    assert hub.admin.get("/v1/accounts/seller").ok()["name"] == "seller"
+    hub.admin.assert_books_balance()
+    with closing(sqlite3.connect(backup / "hub.db")) as original:
+        assert original.execute("SELECT max(version) FROM format").fetchone() == (2,)

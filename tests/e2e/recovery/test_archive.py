@@ -44,7 +44,7 @@ def test_lines_that_the_database_cannot_take_are_set_aside(redis_market, redis, 
     assert archived_ids(market) == {before, after}
     set_aside = postgres().query(database, "SELECT count(*) FROM journal WHERE body LIKE '%\"setAside\"%'")
     assert int(set_aside) == hub.metric("stallage_entries_set_aside_total") == len(lines)
-    assert [line for line in logged(hub, "ERROR") if "set aside" in line]
+    wait_for(lambda: sum("set aside" in line for line in logged(hub, "ERROR")) == len(lines), "a log line for each")
     assert (hub.ready, blocked_by(hub)) == (True, [])
     hub.admin.assert_books_balance()
     lose_ledger_store(hub)
@@ -110,7 +110,7 @@ def test_each_other_cause_that_blocks_the_archive_is_named(linked_market, databa
 
 
 def test_a_background_job_that_fails_is_counted_and_logged(linked_market, database_link):
-    hub, failures = linked_market.hub, 'stallage_job_failures_total{job="webhooks"}'
+    hub, failures = linked_market.hub, 'stallage_job_failures_total{task="webhooks"}'
     assert hub.metric_sum(failures) == 0
 
     with database_link.severed():

@@ -8,7 +8,6 @@ from harness.accounts import Account, Token
 from harness.http import Client
 from harness.market import Market
 from harness.waiting import wait_for
-from recovery.steps import final_result
 
 
 class Stop(NamedTuple):
@@ -65,8 +64,12 @@ def test_stops_act_at_once_everywhere_and_outlive_a_flush(launcher, linked_marke
     stops = prepare_stops(hub, provider)
     refusals = {name: {stop.refusal} for name, stop in stops.items()}
 
+    def outcome_at(replica, stop):
+        outcome = stop.token.via(replica).call(stop.service).outcome
+        return None if outcome == "unavailable" else outcome
+
     def outcomes(stop):
-        return {final_result(lambda at=at: stop.token.via(at).call(stop.service)).outcome for at in hubs}
+        return {wait_for(lambda at=at: outcome_at(at, stop), "the ledger to answer") for at in hubs}
 
     def seen():
         with ThreadPoolExecutor(len(stops)) as pool:

@@ -85,13 +85,14 @@ def test_a_top_ups_secret_outlasts_a_flush(shop, redis):
     assert (again["id"], again["balance"]) == (first["id"], "0.250000")
 
 
-def test_a_payment_that_is_found_paid_after_its_result_was_lost_is_refunded(shop, redis):
+def test_a_payment_that_is_found_paid_after_its_result_was_lost_is_refunded(shop, redis, postgres):
     site = shop.site
     payment = shop.payment()
     with shop.settling(site.facilitator.forward_then(LOST)), site.node.answering(by=Reply(503)):
         assert_unknown(shop.buy(payment))
         site.hub.kill()
     redis.execute("FLUSHALL")
+    postgres().query(site.hub.env["STALLAGE_DATABASE_URL"], "DELETE FROM results")
 
     site.hub.start()
 

@@ -169,6 +169,15 @@ def test_a_top_up_whose_outcome_was_unknown_is_credited_once(shop):
     assert topped_up["token"]
 
 
+ALSO_PICKED_FROM_AN_ERROR = [
+    "invalid_exact_evm_insufficient_balance",
+    "invalid_exact_evm_signature",
+    "invalid_exact_evm_payload_authorization_valid_before",
+    "invalid_exact_evm_payload_authorization_valid_after",
+]
+"""The official facilitator also picks these from the words of an error while sending, which it then passes on."""
+
+
 def failure_after_sending(reason, **fields):
     return refusal(reason, transaction=SENT, **fields)
 
@@ -183,6 +192,7 @@ def test_a_failure_that_may_yet_be_mined_is_unknown(site_without_node, launcher)
         ALREADY_SUBMITTED,
         TIMED_OUT,
         refusal("invalid_payload"),
+        refusal(ALSO_PICKED_FROM_AN_ERROR[0], errorMessage="insufficient balance, said a proxy"),
         refusal("invalid_exact_evm_nonce_already_used"),
         refusal("a_reason_of_its_own", errorMessage="insufficient_funds"),
         refusal("The node said: invalid signature, or insufficient_funds"),
@@ -201,23 +211,23 @@ def test_a_failure_that_may_yet_be_mined_is_unknown(site_without_node, launcher)
 
 
 @pytest.mark.parametrize("blind", [False, True], ids=["with-a-node", "without-a-node"])
-def test_a_reason_that_is_given_before_sending_is_a_refusal_whatever_its_message(shop, blind_shop, blind):
+def test_a_reason_that_is_given_before_sending_is_a_refusal(shop, blind_shop, blind):
     shop = blind_shop if blind else shop
     payment = shop.payment()
-    reasons = [
+    whatever_the_message = [
         "insufficient_funds",
-        "invalid_exact_evm_insufficient_balance",
-        "invalid_exact_evm_signature",
         "invalid_exact_evm_recipient_mismatch",
         "invalid_exact_evm_payload_authorization_value_mismatch",
         "invalid_exact_evm_network_mismatch",
         "invalid_exact_evm_scheme",
-        "invalid_exact_evm_payload_authorization_valid_before",
-        "invalid_exact_evm_payload_authorization_valid_after",
     ]
+    refusals = {
+        **{reason: refusal(reason, errorMessage="unexpected: no receipt is pending") for reason in whatever_the_message},
+        **{reason: refusal(reason) for reason in ALSO_PICKED_FROM_AN_ERROR},
+    }
 
-    for reason in reasons:
-        with shop.settling(refusal(reason, errorMessage="unexpected: no receipt is pending")):
+    for reason, answer in refusals.items():
+        with shop.settling(answer):
             assert reason in challenge_in(shop.buy(payment))["error"]
 
     assert shop.unknown() == []
