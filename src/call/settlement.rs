@@ -122,7 +122,10 @@ async fn record(
 /// Records a payment that was found to be paid after its call had ended. The guard is dropped, which saves the result.
 async fn record_late(context: &WorkerContext, hold: &Hold, transaction: String, change: Option<Change>) -> Result<()> {
     let reply = context.books.stored_result(&hold.id).await?;
-    record(context, hold, transaction, reply, change).await.map(drop)
+    let is_lost = reply.is_none();
+    record(context, hold, transaction, reply, change).await?;
+    // The mark would lead to the same refund later, but only if the store still has the mark by then.
+    if is_lost { context.books.rescue_overdue(&hold.id).await } else { Ok(()) }
 }
 
 /// Looks again at a settlement whose outcome is unknown.
