@@ -98,7 +98,7 @@ impl Ask {
     }
 
     /// Prints the answer's bytes unchanged, because a provider's reply need not be JSON.
-    pub fn as_it_comes(self) -> Self {
+    pub fn printed_as_it_comes(self) -> Self {
         Self { is_printed_as_it_comes: true, ..self }
     }
 

@@ -172,7 +172,7 @@ impl Period {
             Some(text) => clock::parse(text).map(|at_ms| at_ms.clamp(0, Scope::default().to_ms)).ok_or_else(|| {
                 Error::of_field(
                     field,
-                    format!(" must be a date such as 2027-01-31, or a time such as 2027-01-31T12:00:00Z."),
+                    " must be a date such as 2027-01-31, or a time such as 2027-01-31T12:00:00Z.".to_string(),
                 )
             }),
         };

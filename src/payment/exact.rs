@@ -100,7 +100,11 @@ impl Exact {
         let is_unpaid = match self.on_chain(request, self.books.now_ms()).await {
             Some(Ok(AuthorizationStatus::Used(transaction))) => return Settlement::Paid { transaction },
             Some(Ok(AuthorizationStatus::Void)) => true,
-            Some(Ok(AuthorizationStatus::Open)) => failure.is_certain_refusal() || self.has_reverted(failure).await,
+            Some(Ok(AuthorizationStatus::Open)) => {
+                failure.is_certain_refusal()
+                    || self.has_reverted(failure).await
+                    || failure.says_the_wallet_is_short() && self.is_short(request).await
+            }
             Some(Ok(AuthorizationStatus::Unconfirmed) | Err(())) => false,
             None => failure.is_certain_refusal(),
         };
@@ -114,6 +118,15 @@ impl Exact {
     async fn has_reverted(&self, failure: &SettleAnswer) -> bool {
         let Some((chain, transaction)) = self.wallets.chain.as_ref().zip(failure.sent()) else { return false };
         chain.has_reverted(transaction).await
+    }
+
+    /// Whether the chain shows that the wallet has less than it authorized.
+    async fn is_short(&self, request: &FacilitatorRequest) -> bool {
+        let authorization = request.payment_payload.payload.authorization.parse();
+        let Some((chain, authorization)) = self.wallets.chain.as_ref().zip(authorization) else { return false };
+        let is_short = chain.balance(authorization.from).await.is_ok_and(|balance| Some(balance) < authorization.value);
+        // This very transfer may have emptied the wallet since the chain was last asked.
+        is_short && self.on_chain(request, self.books.now_ms()).await == Some(Ok(AuthorizationStatus::Open))
     }
 
     /// With a node, the chain decides. A later refusal says nothing of the first attempt, so only a success counts.

@@ -188,13 +188,13 @@ impl Checker<'_> {
     fn no_token_overspends(&mut self) {
         for token in &self.notes.tokens {
             let id = &token.claims.jti;
-            let caps: [(Amount, fn(i64) -> i64); 3] =
-                [(token.limit, |_| 0), (token.per_day, clock::day_number), (token.per_month, clock::month_number)];
+            let ever: fn(i64) -> i64 = |_| 0;
+            let caps =
+                [(token.limit, ever), (token.per_day, clock::day_number), (token.per_month, clock::month_number)];
             for (cap, window_of) in caps {
                 let mut spent_by_window: BTreeMap<i64, Amount> = BTreeMap::new();
                 for (_, charge) in self.books.charges().filter(|(_, charge)| charge.tokens.contains(id)) {
-                    let spent = spent_by_window.entry(window_of(charge.held_at_ms)).or_default();
-                    *spent = *spent + charge.amount;
+                    *spent_by_window.entry(window_of(charge.held_at_ms)).or_default() += charge.amount;
                 }
                 let most = spent_by_window.into_values().max().unwrap_or_default();
                 require!(self, most <= cap, "{id} spent {most}, past its cap of {cap}");
@@ -252,7 +252,7 @@ impl Checker<'_> {
                 _ => continue,
             };
             let left = earned.entry(provider).or_default();
-            *left = *left + change;
+            *left += change;
             let is_own_refund = matches!(&entry.event, Event::Refund(refund) if refund.reason == BY_THE_PROVIDER);
             require!(
                 self,

@@ -45,7 +45,7 @@ async fn sign_in(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse>
 }
 
 async fn answer(request: &HttpRequest, site: &Site, top_up: TopUp) -> Result<HttpResponse> {
-    request::limit_address(request, &site)?;
+    request::limit_address(request, site)?;
     Ok(match wallets::top_up(&site.operations.anonymous(), top_up).await? {
         WalletAnswer::Unpaid(challenge) => response::challenge(&challenge),
         WalletAnswer::Done(token, settlement) => {

@@ -69,7 +69,7 @@ impl Charge {
                 "refunded",
             ]),
             Self::Show { id } => Ask::of("GET /v1/charges/{}", &id),
-            Self::Result { id } => Ask::of("GET /v1/charges/{}/result", &id).as_it_comes(),
+            Self::Result { id } => Ask::of("GET /v1/charges/{}/result", &id).printed_as_it_comes(),
             Self::Refund { id, amount, reason, once } => Ask::of("POST /v1/charges/{}/refunds", &id)
                 .with(json!({ "amount": amount, "reason": reason }))
                 .once(once.idempotency_key),

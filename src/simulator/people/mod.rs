@@ -126,8 +126,7 @@ impl<'a> Market<'a> {
             transfers::credit(&caller.grant()?, name, input(json!({ "amount": amount }))).await
         };
         self.ask(operator(), credit).await.unwrap();
-        let mut notes = self.notes.borrow_mut();
-        notes.credited = notes.credited + amount;
+        self.notes.borrow_mut().credited += amount;
     }
 
     async fn publish(&self, name: &'static str) {

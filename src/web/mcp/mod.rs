@@ -74,7 +74,7 @@ async fn respond(
     is_origin_listed: bool,
 ) -> Result<HttpResponse> {
     let visitor = Visitor::of(request, site)?;
-    origin::check(request, &site, is_origin_listed)?;
+    origin::check(request, site, is_origin_listed)?;
     if request.method() != "POST" {
         return Ok(inert(405).insert_header(("allow", "POST")).body("This endpoint takes MCP messages by POST."));
     }

@@ -31,7 +31,7 @@ impl Visitor {
     pub fn of(request: &HttpRequest, site: &Data<Site>) -> Result<Self> {
         let path = request.path().trim_end_matches('/');
         let must_sign_in = path == LOGIN_PATH;
-        let (claims, throttled) = match request::pay_token(request, &site) {
+        let (claims, throttled) = match request::pay_token(request, site) {
             Ok(None) if must_sign_in => {
                 let advice = "Sign in with OAuth, or send a pay token as `Authorization: Bearer`.";
                 return Err(Error::new(Code::Unauthorized, advice));

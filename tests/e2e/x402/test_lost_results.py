@@ -90,11 +90,9 @@ def test_a_payment_that_is_found_paid_after_its_result_was_lost_is_refunded(shop
     payment = shop.payment()
     with shop.settling(site.facilitator.forward_then(LOST)), site.node.answering(by=Reply(503)):
         assert_unknown(shop.buy(payment))
-        site.hub.kill()
-    redis.execute("FLUSHALL")
-    postgres().query(site.hub.env["STALLAGE_DATABASE_URL"], "DELETE FROM results")
-
-    site.hub.start()
+        (charge,) = shop.unknown()
+        assert redis.execute("DEL", f"{{stallage}}:y:{charge}")
+        postgres().query(site.hub.env["STALLAGE_DATABASE_URL"], "DELETE FROM results")
 
     wait_for(lambda: site.sign_in(shop.wallet).status == 200, "the refund")
     assert shop.buy(payment).error["code"] == "reply_expired"
