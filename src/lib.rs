@@ -1,7 +1,8 @@
 //! Stallage: a self-hosted marketplace hub where AI agents buy priced APIs over MCP and x402.
 //!
-//! The modules are listed from the outside in, and each imports only those below it. `docs/concepts/architecture.md`
-//! follows one call through them, and says where to add a route, a way to pay, a meter or a table.
+//! The modules are listed from the outside in, in groups. Each imports only from its own group or those below, with no
+//! circle. `docs/concepts/architecture.md` follows one call through them, and says where to add a route, a way to pay,
+//! a meter or a table.
 
 // The program.
 pub mod cli;

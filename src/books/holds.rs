@@ -117,7 +117,7 @@ impl Holds {
     }
 
     /// Gives the hold after the move, or nothing if it was no longer as the move requires.
-    pub async fn make(&self, next: Move) -> Result<Option<Hold>> {
+    pub async fn advance(&self, next: Move) -> Result<Option<Hold>> {
         let outcome = self.send(|| next.batch.clone()).await.outcome.ok_or_else(store_is_away)?;
         Ok(next.has_happened(&outcome).then_some(next.next))
     }

@@ -55,7 +55,8 @@ impl Listings {
             let Some(stored) = self.books.store.get(keys::service_revision(id)).await? else { return Ok(None) };
             let revision = RevisionId::from(&*String::from_utf8_lossy(&stored));
             let listing = self.load(id, &revision, ahead_of_store.as_ref()).await?;
-            // A later revision that the store still does not name when it is asked again was lost in a recovery.
+            // This replica may know a later revision than the one it just read. If a second read still does not show that
+            // one, a recovery has lost it, and the store's replaces it.
             if listing.revision.id == revision || ahead_of_store.replace(listing.revision.id.clone()).is_some() {
                 return Ok(Some(listing));
             }

@@ -2,6 +2,14 @@
 //!
 //! The ledger store has the live state and the newest journal entries. The archiver moves those entries to the
 //! database, and a recovery rebuilds the store from there. No other module sees a store key.
+//!
+//! Words that are used here:
+//!
+//! - A *chunk* is the journal entries that the store appended together.
+//! - The *cursor* is the archive's position in the journal.
+//! - An *epoch* is a number that each recovery raises. To *fence* the store is to refuse writers of earlier epochs.
+//! - A *lineage* is a token with its ancestors, and whether its account is stopped.
+//! - A *mark* says that a paid result is not yet known to be delivered.
 
 mod api_keys;
 pub mod approvals;

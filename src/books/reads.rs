@@ -167,7 +167,7 @@ impl Books {
         Ok(Some(Lineage { ancestry, is_stopped: suspended.is_some() || stopped.is_some(), version }))
     }
 
-    /// The lineage of a token whose JWT is valid. With no record it is refused, never refilled.
+    /// The lineage of a token whose JWT is valid. If the store has no record of it, the token is refused.
     pub async fn lineage_of_bearer(&self, account: &Account, id: &TokenId) -> Result<Lineage> {
         let message = "The hub has no budget for this token. Ask the account's owner for a new one.";
         self.lineage(account, id).await?.ok_or_else(|| Error::uncharged(Code::TokenRevoked, message))

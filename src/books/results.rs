@@ -1,7 +1,7 @@
 //! A buyer who was charged can get the result.
 //!
 //! Each paid result travels with a [`DeliveryGuard`]. If the guard is dropped before the buyer is known to have the
-//! result, the result is saved in the database for as long as its key. If the process dies instead, the mark that was
+//! result, the result is saved in the database for 24 hours. If the process dies instead, the mark that was
 //! stored with the charge stays behind, and any replica then saves the reply from the store, or refunds the charge.
 
 use std::collections::BTreeMap;

@@ -153,7 +153,7 @@ impl<'a> Admission<'a, '_> {
         let order = self.order(&purchase);
         let session = self.context.session(order.buyer.clone(), Some(self.call.service.clone())).await?;
         // A forged payment must not use up the provider's limits.
-        if purchase.quote.is_rationed() {
+        if purchase.quote.has_provider_limits() {
             purchase.verify_outside_payment().await?;
         }
         match ask(&session, Open { order }).await? {
@@ -207,7 +207,8 @@ impl<'a> Admission<'a, '_> {
 
     /// The key at `index` is taken by an earlier call.
     async fn repeat(&mut self, purchase: Purchase<'a>, index: usize, record: Option<Bytes>) -> Result<Attempt<'a>> {
-        // A later key is the payer's own. It is theirs to repeat only once the payment has shown whose wallet it is.
+        // Key 0 names the payment itself, and the others were chosen by a payer. Those may be repeated only once the
+        // payment has shown whose wallet it is.
         if index > 0 {
             purchase.verify_outside_payment().await?;
         }

@@ -59,7 +59,7 @@ async fn owe(sale: &Sale<'_>, transfer: &Transfer) -> Result<Hold> {
     let cost = transfer.amount;
     let entry = sale.entry(Charge { amount: cost, cost, reply_hash: Digest::of(b""), ..sale.charge.clone() });
     let owing = sale.hold.owe(entry, transfer.nonce.to_string(), transfer.valid_before_s, sale.context.now_ms())?;
-    sale.context.holds.make(owing).await?.ok_or_else(hold_is_lost)
+    sale.context.holds.advance(owing).await?.ok_or_else(hold_is_lost)
 }
 
 pub(super) async fn fail_after_paying(sale: Box<Sale<'_>>, failed: Failed) -> Answer {
@@ -73,7 +73,7 @@ pub(super) async fn fail_after_paying(sale: Box<Sale<'_>>, failed: Failed) -> An
         format!("It took the hub's payment of {cost}, which was charged to you.")
     } else {
         if let Ok(at_once) = sale.hold.look_again_in(0, context.now_ms()) {
-            let _ = context.holds.make(at_once).await;
+            let _ = context.holds.advance(at_once).await;
         }
         format!(
             "The hub had sent it a payment of {cost}. That stays held, and is charged to you only if the provider takes it."
@@ -112,7 +112,8 @@ async fn status(context: &WorkerContext, hold: &Hold) -> AuthorizationStatus {
 pub(super) async fn look_up(context: &WorkerContext, overdue: &Hold) -> Result<()> {
     let Stage::Owed { entry, .. } = overdue.stage() else { return Ok(()) };
     let now_ms = context.now_ms();
-    let Some(hold) = context.holds.make(overdue.look_again_in(backoff_ms(entry.at_ms, now_ms), now_ms)?).await? else {
+    let Some(hold) = context.holds.advance(overdue.look_again_in(backoff_ms(entry.at_ms, now_ms), now_ms)?).await?
+    else {
         return Ok(());
     };
     match status(context, &hold).await {

@@ -97,7 +97,7 @@ pub(super) async fn take_turn<'a>(
     let context = purchase.context;
     let Stage::Pending(job) = waiting.stage() else { return Ok(None) };
     let poll = waiting.poll(by, purchase.quote.timeout_ms().into(), context.now_ms())?;
-    let Some(hold) = context.holds.make(poll).await? else { return Ok(None) };
+    let Some(hold) = context.holds.advance(poll).await? else { return Ok(None) };
     let session = context.session(hold.buyer.clone(), None).await?;
     let owned = ask(&session, Adopt { hold: hold.id.clone() }).await?;
     // The hold reserved nothing for the hot wallet, even if the service has gained auto-pay since.

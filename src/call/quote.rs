@@ -150,7 +150,7 @@ impl Quote {
     }
 
     /// Whether the provider limits its calls.
-    pub(super) fn is_rationed(&self) -> bool {
+    pub(super) fn has_provider_limits(&self) -> bool {
         self.listing.manifest().rate_per_minute.is_some() || self.listing.manifest().concurrency.is_some()
     }
 

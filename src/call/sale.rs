@@ -118,12 +118,12 @@ impl<'a> Sale<'a> {
 
     /// The payment for a rationed service was verified before its hold.
     pub async fn verify_payment(&self) -> Result<()> {
-        if self.quote.is_rationed() { Ok(()) } else { self.verify_outside_payment().await }
+        if self.quote.has_provider_limits() { Ok(()) } else { self.verify_outside_payment().await }
     }
 
     /// Moves the hold to another stage, and fails if it is no longer ours.
     pub async fn advance(&mut self, next: Move) -> Result<()> {
-        self.hold = self.context.holds.make(next).await?.ok_or_else(hold_is_lost)?;
+        self.hold = self.context.holds.advance(next).await?.ok_or_else(hold_is_lost)?;
         Ok(())
     }
 

@@ -73,7 +73,7 @@ async fn try_to_settle(
         context.books.keep_while_settling(&mut begin.batch, &running.id, reply);
     }
     // If the intent may have been written, a later look may still settle it.
-    let Some(hold) = holds.make(begin).await.map_err(|_| unconfirmed(&running.id))? else {
+    let Some(hold) = holds.advance(begin).await.map_err(|_| unconfirmed(&running.id))? else {
         return Err(Error::uncharged(
             Code::Unavailable,
             "The ledger lost this call before its payment settled. Send it again.",
@@ -91,7 +91,7 @@ async fn try_to_settle(
         Settlement::Unpaid(refusal) if holds.release(&hold, &refusal).await == Ok(true) => Err(refusal),
         Settlement::Unpaid(_) => Err(unconfirmed(&hold.id)),
         Settlement::Unknown => {
-            let _ = holds.make(hold.look_again_in(0, context.now_ms())?).await;
+            let _ = holds.advance(hold.look_again_in(0, context.now_ms())?).await;
             Err(unconfirmed(&hold.id))
         }
     }
@@ -111,7 +111,8 @@ async fn record(
         paid.transaction = transaction;
         paid.payer.clone()
     });
-    // A charge whose result is lost is captured with an empty one. Its mark then leads to a refund.
+    // A charge whose result is lost is captured with an empty one. Its "not delivered" mark then leads to a refund, as
+    // `books/results.rs` describes.
     let kept = entry.charge().map(|_| reply.clone().unwrap_or_default());
     let captured = context.holds.capture(hold, &entry, kept.as_deref()).await.map_err(|_| unconfirmed(&hold.id))?;
     let guard = reply.map(|reply| context.books.outbox.guard_kept(&entry, reply, captured));
@@ -124,7 +125,7 @@ async fn record_late(context: &WorkerContext, hold: &Hold, transaction: String, 
     let reply = context.books.stored_result(&hold.id).await?;
     let is_lost = reply.is_none();
     record(context, hold, transaction, reply, change).await?;
-    // The mark would lead to the same refund later, but only if the store still has the mark by then.
+    // The "not delivered" mark would lead to the same refund later, but only if the store still has it by then.
     if is_lost { context.books.rescue_overdue(&hold.id).await } else { Ok(()) }
 }
 
@@ -132,7 +133,7 @@ async fn record_late(context: &WorkerContext, hold: &Hold, transaction: String, 
 pub(super) async fn look_up(context: &WorkerContext, overdue: &Hold) -> Result<()> {
     let holds = &context.holds;
     let Stage::Settling { entry, intent } = overdue.stage() else { return Ok(()) };
-    let Some(hold) = holds.make(overdue.look_again_in(LEASE_MS, context.now_ms())?).await? else { return Ok(()) };
+    let Some(hold) = holds.advance(overdue.look_again_in(LEASE_MS, context.now_ms())?).await? else { return Ok(()) };
     holds.confirm_intent(&hold).await?;
     let settlement = match context.methods.of_intent(intent) {
         Some(method) => method.look_up(intent, entry.at_ms).await,
@@ -142,7 +143,9 @@ pub(super) async fn look_up(context: &WorkerContext, overdue: &Hold) -> Result<(
     match settlement {
         Settlement::Paid { transaction } => record_late(context, &hold, transaction, None).await,
         Settlement::Unpaid(cause) => holds.release(&hold, &cause).await.map(drop),
-        Settlement::Unknown => holds.make(hold.look_again_in(backoff_ms(entry.at_ms, now_ms), now_ms)?).await.map(drop),
+        Settlement::Unknown => {
+            holds.advance(hold.look_again_in(backoff_ms(entry.at_ms, now_ms), now_ms)?).await.map(drop)
+        }
     }
 }
 

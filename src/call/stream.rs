@@ -109,7 +109,7 @@ async fn keep_lease(holds: &Holds, hold: &Hold) {
         sleep_until(renewed_at + RENEW_LEASE_EVERY).await;
         renewed_at = Instant::now();
         let Ok(renewal) = hold.renew_stream(holds.books().now_ms()) else { return };
-        if let Ok(None) = holds.make(renewal).await {
+        if let Ok(None) = holds.advance(renewal).await {
             return;
         }
     }

@@ -95,7 +95,8 @@ async fn deposit(context: &WorkerContext, tender: &Tender, item: &Item<'_>, key:
     let mut wanted = Vec::new();
     for (index, own) in keys.iter().enumerate() {
         let record = context.holds.key_record(own).await?;
-        // A later key is the payer's own. It is theirs to repeat only once the payment has shown whose wallet it is.
+        // Key 0 names the payment itself, and the others were chosen by a payer. Those may be repeated only once the
+        // payment has shown whose wallet it is.
         let is_payer_known = index > 0 && record.is_some();
         if is_payer_known {
             payment.verify(item).await?;

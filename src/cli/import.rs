@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use super::input::{read_input, variable};
-use super::manage::name_and_value;
+use super::input::{name_and_value, read_input, variable};
 use super::output::{self, Output};
 use super::progress;
 use crate::catalog::Manifest;

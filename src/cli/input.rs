@@ -39,3 +39,7 @@ pub fn json_arguments(text: Option<String>) -> Result<Value> {
     }
     Ok(arguments)
 }
+
+pub fn name_and_value(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as name=value".into())
+}

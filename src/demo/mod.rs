@@ -19,7 +19,7 @@ use crate::ids::Account;
 use crate::money::Amount;
 use crate::operations::tokens::{self, NewToken};
 use crate::operations::transfers::{self, NewCredit};
-use crate::operations::{Principal, keys, members, services};
+use crate::operations::{Principal, accounts, keys, members, services};
 use crate::upstream::guard::Guard;
 use crate::web::Listener;
 use crate::x402::receipt::SANDBOX_NETWORK;
@@ -147,7 +147,7 @@ async fn fund(replica: &Replica, account: &Account, admin_key: String, live: boo
         url: url.into(),
         mcp_url: format!("{url}/mcp"),
         token: tokens::create(&owner.grant()?, token).await?.token,
-        api_key: keys::recover(&operator, account).await?.api_key,
+        api_key: accounts::recover(&operator, account).await?.api_key,
         admin_key,
         console_url: members::sandbox_link(&operator, account).await?,
         operator_console_url: members::sandbox_link(&operator, &Account::hub()).await?,

@@ -103,6 +103,11 @@ pub(super) async fn record(caller: &Caller, name: &str) -> Result<AccountRecord>
     caller.database().get(&name.into()).await?.ok_or_else(|| Error::not_found("account", name))
 }
 
+/// A new owner's key, for an account that has lost its own.
+pub async fn recover(operator: &AsOperator, name: &str) -> Result<keys::IssuedKey> {
+    keys::issue(operator, &named(operator, name).await?, "from the operator".into(), Role::Owner).await
+}
+
 /// An account that exists.
 pub(super) async fn named(operator: &AsOperator, name: &str) -> Result<Account> {
     Ok(record(operator, name).await?.id)

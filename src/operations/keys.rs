@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::logged::LoggedChange;
 use super::may::Govern;
-use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, accounts, short_text};
+use super::{AsMember, AsMemberOrOperator, Caller, short_text};
 use crate::auth::Role;
 use crate::books::Quota;
 use crate::clock::rfc3339;
@@ -75,11 +75,6 @@ pub(super) async fn issue(caller: &Caller, account: &Account, name: String, role
 
 pub async fn create(caller: &AsMember<Govern>, new: NewKey) -> Result<IssuedKey> {
     issue(caller, &caller.account, short_text("name", new.name)?, new.role.unwrap_or(Role::Developer)).await
-}
-
-/// For an account that has lost its keys.
-pub async fn recover(operator: &AsOperator, account: &str) -> Result<IssuedKey> {
-    issue(operator, &accounts::named(operator, account).await?, "from the operator".into(), Role::Owner).await
 }
 
 pub async fn list(caller: &AsMember<Govern>) -> Result<Page<KeyView>> {

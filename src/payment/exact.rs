@@ -254,7 +254,8 @@ impl Payment for WalletPayment<'_> {
         })
     }
 
-    /// A secret is part of the nonce's key, so a repeat that got this far with one has the right one.
+    /// The challenge's secret is hashed into the payment's first key. So a repeat with a wrong secret has already been
+    /// refused as a conflict, and here it is enough that there is one.
     fn is_from_payer<'a>(&'a self, first: &'a Entry, key: Option<&'a str>) -> Later<'a, bool> {
         Box::pin(async move {
             if self.signed.has_secret() || self.has_key_of(first, key) {

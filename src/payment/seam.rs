@@ -112,6 +112,9 @@ pub trait Payment {
     fn backing(&self) -> Backing<'_>;
 
     /// The keys by which a repeat is known. `key` is the idempotency key that came with the request.
+    ///
+    /// The first names the payment itself, such as its nonce. Any others are keys that the payer chose, and a repeat of
+    /// one of those is served once [`Self::verify`] has passed, without [`Self::is_from_payer`].
     fn keys(&self, request: Digest, key: Option<&str>) -> Vec<IdempotencyKey>;
 
     /// Whether it is the kind of payment that can pay for the item.
@@ -127,14 +130,15 @@ pub trait Payment {
         Box::pin(ready(Ok(())))
     }
 
-    /// What to journal before settling. It is needed only for [`Backing::Outside`].
+    /// What to journal before settling. Every payment with [`Backing::Outside`] must give one.
     fn outside_payment(&self, _item: &Item<'_>) -> Option<OutsidePayment> {
         None
     }
 
-    /// Whether this repeat of `first` comes from whoever paid. Some payments are public once they have settled.
+    /// Whether this repeat of `first` comes from whoever paid. A payment from outside the ledger may be public once it
+    /// has settled, so by default its repeat gets no result.
     fn is_from_payer<'a>(&'a self, _first: &'a Entry, _key: Option<&'a str>) -> Later<'a, bool> {
-        Box::pin(ready(true))
+        Box::pin(ready(self.backing() != Backing::Outside))
     }
 }
 

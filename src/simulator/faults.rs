@@ -1,4 +1,4 @@
-//! The large faults. They come one at a time, since the promises are for any single fault.
+//! The large faults. Each ends before the next begins, since the promises are for any single fault.
 
 use std::time::Duration;
 
@@ -49,6 +49,7 @@ async fn inject_one(cluster: &Cluster) {
             tokio::time::sleep(outage).await;
             store.kill_old_primaries();
         }
+        // This pair is survived too, because every replica stays alive with what it has answered.
         3 => {
             announce("the store loses data", "it is flushed while the database is away");
             machines.iter().for_each(|machine| machine.to_database.cut_for(outage));

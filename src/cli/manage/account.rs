@@ -3,7 +3,8 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Ask, Once, Paging, Quiet};
+use super::common_flags::{Once, Paging, Quiet};
+use crate::cli::client::Ask;
 use crate::money::Amount;
 
 const ROLES: [&str; 3] = ["owner", "developer", "finance"];

@@ -4,7 +4,8 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Ask, Once, Paging};
+use super::common_flags::{Once, Paging};
+use crate::cli::client::Ask;
 use crate::money::Amount;
 
 #[derive(Subcommand)]

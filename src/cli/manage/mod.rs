@@ -2,10 +2,10 @@
 
 mod account;
 mod books;
+mod common_flags;
 mod token;
 
-use clap::{Args, Subcommand};
-use serde::Serialize;
+use clap::Subcommand;
 
 use super::client::Ask;
 
@@ -58,32 +58,4 @@ impl Manage {
             Self::Hub(command) => command.request(),
         }
     }
-}
-
-#[derive(Args, Serialize)]
-pub struct Paging {
-    /// How many to show
-    #[arg(long)]
-    limit: Option<usize>,
-    /// Where the previous page ended
-    #[arg(long)]
-    cursor: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Once {
-    /// Running the command again with the same key changes nothing
-    #[arg(long, value_name = "KEY")]
-    idempotency_key: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Quiet {
-    /// Print only the new secret or link
-    #[arg(long, short)]
-    quiet: bool,
-}
-
-pub fn name_and_value(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as name=value".into())
 }

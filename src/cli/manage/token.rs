@@ -3,7 +3,9 @@
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Ask, Once, Paging, Quiet, name_and_value};
+use super::common_flags::{Once, Paging, Quiet};
+use crate::cli::client::Ask;
+use crate::cli::input::name_and_value;
 use crate::ledger::token::{Brake, Labels};
 use crate::money::Amount;
 

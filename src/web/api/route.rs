@@ -97,7 +97,7 @@ impl Route {
         Self { status: 201, ..self }
     }
 
-    /// Creates once for each `Idempotency-Key`.
+    /// As [`Self::creates`], and documents the `Idempotency-Key` header. The operation itself must honour the key.
     pub fn creates_once(self) -> Self {
         Self { takes_idempotency_key: true, ..self.creates() }
     }

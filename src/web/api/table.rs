@@ -147,7 +147,7 @@ fn for_the_operator() -> Vec<Route> {
             .by_id_with(transfers::correct),
         route("POST /v1/accounts/{name}/keys", "Operator: a new owner's key, for an account that lost its own")
             .creates()
-            .by_id(keys::recover),
+            .by_id(accounts::recover),
         route("POST /v1/accounts/{name}/suspend", "Operator: stop its buying and selling")
             .sets_a_stop()
             .by_id(accounts::suspend),

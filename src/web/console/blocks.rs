@@ -3,7 +3,7 @@
 use super::chart::Chart;
 use super::form::{Button, Form};
 use super::visit::{Fields, Visit};
-use super::wording::for_people;
+use super::wording::{for_people, money};
 use crate::error::Error;
 use crate::json::json_value;
 use crate::money::Amount;
@@ -81,12 +81,6 @@ pub enum Cell {
     /// Spend against each of a token's limits: the label, and the share used in thousandths.
     Meters(Vec<(String, i64)>),
     Buttons(Vec<Button>),
-}
-
-/// Two decimals, and more only where they are needed.
-pub fn money(amount: Amount) -> String {
-    let text = amount.to_string();
-    text[..text.trim_end_matches('0').len().max(text.len() - 4)].into()
 }
 
 /// An RFC 3339 time, to the minute.

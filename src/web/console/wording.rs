@@ -1,8 +1,8 @@
 //! Errors in a person's terms. An error's own message is written for programs and agents, so where it carries a fact,
 //! the console says that instead.
 
-use super::blocks::money;
 use crate::error::{Code, Error, Fact};
+use crate::money::Amount;
 
 pub fn for_people(error: &Error) -> String {
     match error.fact.as_deref() {
@@ -37,10 +37,15 @@ fn duration(seconds: u32) -> String {
     format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Two decimals, and more only where they are needed.
+pub fn money(amount: Amount) -> String {
+    let text = amount.to_string();
+    text[..text.trim_end_matches('0').len().max(text.len() - 4)].into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::money::Amount;
 
     #[test]
     fn a_person_is_told_of_days_where_an_agent_is_told_of_seconds() {

@@ -9,11 +9,12 @@ use crate::operations::approvals::ApprovalState;
 use crate::operations::cards::{self, NewCheckout};
 use crate::operations::statements::{self, Group, GroupBy, Party, Statement, StatementQuery};
 use crate::operations::{accounts, approvals};
-use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::chart::Chart;
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 
 const DAYS_SHOWN: i64 = 30;
 

@@ -13,10 +13,11 @@ use crate::operations::tokens::{self, NewToken};
 use crate::payment::Tender;
 use crate::text::{percent_encoded, shortened};
 use crate::upstream::Reply;
-use crate::web::console::blocks::{Block, Card, Cell, Screen, milliseconds, money, percent, time};
+use crate::web::console::blocks::{Block, Card, Cell, Screen, milliseconds, percent, time};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::{Fields, Visit};
+use crate::web::console::wording::money;
 
 const SERVICES_PER_PAGE: usize = 24;
 const REPLY_SHOWN_CHARS: usize = 20_000;

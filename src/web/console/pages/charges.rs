@@ -7,10 +7,11 @@ use crate::operations::charges::{self, ChargeFilter, ChargeView, NewRefund};
 use crate::operations::may::{Money, Read};
 use crate::operations::statements::{GroupBy, Party};
 use crate::operations::{AsMember, AsMemberOrOperator};
-use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 
 async fn table(visit: &Visit, party: Option<Party>, when_empty: &'static str) -> Result<Block> {
     let [service, token, cursor] = ["service", "token", "cursor"].map(|name| visit.query.text(name));

@@ -12,10 +12,11 @@ use crate::operations::services::{self, Review, ReviewDecision};
 use crate::operations::statements::{GroupBy, Party};
 use crate::operations::transfers::{self, NewCorrection, NewCredit};
 use crate::operations::{AsOperator, operator};
-use crate::web::console::blocks::{Block, Cell, Screen, money, time};
+use crate::web::console::blocks::{Block, Cell, Screen, time};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 
 const REVIEWS_SHOWN: usize = 20;
 const TOOLS_SHOWN: usize = 200;

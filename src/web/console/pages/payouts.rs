@@ -5,10 +5,11 @@ use crate::auth::Permission;
 use crate::error::Result;
 use crate::ledger::payout::{PayoutRail, PayoutState};
 use crate::operations::payouts::{self, NewPayout, PayoutFilter, PayoutView, Reference};
-use crate::web::console::blocks::{Block, Cell, Screen, money, word};
+use crate::web::console::blocks::{Block, Cell, Screen, word};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 
 fn row(payout: &PayoutView) -> Vec<Cell> {
     let how = Cell::text(&payout.destination);

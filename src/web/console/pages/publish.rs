@@ -10,10 +10,11 @@ use crate::operations::import::{self, ImportRequest};
 use crate::operations::may::Build;
 use crate::operations::services;
 use crate::text::shortened;
-use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form, Pick};
 use crate::web::console::visit::{Fields, Visit};
+use crate::web::console::wording::money;
 
 pub async fn source(visit: &Visit) -> Result<Screen> {
     let account = visit.grant::<AsMember<Build>>()?.account;

@@ -12,11 +12,12 @@ use crate::json::json_value;
 use crate::operations::AsMemberOrOperator;
 use crate::operations::may::Build;
 use crate::operations::services::{self, NewSecret, Published, ServiceDay, ServiceView, TestRequest, TestResult};
-use crate::web::console::blocks::{Block, Cell, Screen, milliseconds, money, percent, time};
+use crate::web::console::blocks::{Block, Cell, Screen, milliseconds, percent, time};
 use crate::web::console::chart::Chart;
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 
 const SERVICES_PER_PAGE: usize = 100;
 /// A larger manifest is edited as a file.

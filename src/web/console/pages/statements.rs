@@ -8,9 +8,10 @@ use crate::operations::AsMemberOrOperator;
 use crate::operations::export;
 use crate::operations::may::Money;
 use crate::operations::statements::{self, Group, GroupBy, Party, StatementQuery};
-use crate::web::console::blocks::{Block, Cell, Screen, money, word};
+use crate::web::console::blocks::{Block, Cell, Screen, word};
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::Visit;
+use crate::web::console::wording::money;
 use crate::web::site::Site;
 use crate::web::{request, response};
 

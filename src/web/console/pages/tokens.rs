@@ -9,10 +9,11 @@ use crate::ids::{ServiceId, TokenId};
 use crate::ledger::token::{Brake, Labels, TokenState};
 use crate::money::Amount;
 use crate::operations::tokens::{self, NewToken, TokenChange, TokenFilter, TokenView};
-use crate::web::console::blocks::{Block, Cell, Screen, money};
+use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::{Fields, Visit};
+use crate::web::console::wording::money;
 
 const TOKENS_PER_PAGE: usize = 200;
 
