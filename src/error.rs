@@ -89,6 +89,8 @@ pub struct Error {
 /// What an interface needs in order to say an error in its own terms.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
+    /// A failed transaction has put the payment on the chain, where anyone can copy it.
+    PaymentIsPublic,
     /// The value of this input field is wrong. `problem` is the message without the field's name.
     WrongField {
         name: String,

@@ -214,13 +214,16 @@ impl Replica {
             server.stop().await;
         }
         drop(self.jobs);
-        let last_work = async {
-            books.clear_marks().await?;
-            books.save_undelivered().await?;
-            books.flush().await?;
-            listings.save_all_counts().await
-        };
-        if let Err(cause) = last_work.await {
+        // Each step is tried whatever became of the others, since either store may be away on its own.
+        let last_work = [
+            books.save_undelivered().await,
+            books.clear_marks().await,
+            // Clearing may find results that a repeat is waiting for.
+            books.save_undelivered().await,
+            books.flush().await,
+            listings.save_all_counts().await,
+        ];
+        if let Some(cause) = last_work.into_iter().find_map(Result::err) {
             tracing::warn!(%cause, "the last entries and results stay in the ledger store until a hub archives them");
         }
         self.archiver.stop().await;

@@ -43,7 +43,8 @@ impl Books {
             Some(last) => ApprovalId::derived(Digest::of_parts(&["after", &last.id, &last.created_at_ms.to_string()])),
         };
         let request = Approval { id, ..wanted };
-        let undecided = Filter::account(&request.account).undecided().unexpired(self.now_ms());
+        let undecided =
+            Filter::account(&request.account).undecided().of_live_tokens(self.now_ms()).unexpired(self.now_ms());
         let mut transaction = self.database.transaction().await?;
         transaction.lock_account(&request.account).await?;
         let is_new = transaction.count(&undecided).await? < WANTED_MAX && transaction.insert(&request).await?;

@@ -139,7 +139,9 @@ impl Books {
                 return Err(Error::new(Code::Conflict, "The token is revoked, and that is final. Make a new one."));
             }
             let command = Command::change_token(stored, token.clone(), self.now_ms()).by(describe(&before, &token));
-            let is_stop = token.state != before.state && token.state != TokenState::Active;
+            // An account that pauses a token again takes away its parent's right to resume it.
+            let is_firmer = token.state != before.state || before.paused_by_token && !token.paused_by_token;
+            let is_stop = is_firmer && token.state != TokenState::Active;
             match if is_stop { self.commit_stop(&command).await } else { self.commit(&command).await } {
                 Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
                 committed => return committed.map(|_| token),

@@ -44,8 +44,12 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Queues {
+    /// Delivered or saved, so their marks can be cleared.
     delivered: Vec<EntryId>,
+    /// Delivered, and their copies in the store are to be dropped.
     over_quota: Vec<PaidResult>,
+    /// Saved, and their copies in the store are to be dropped.
+    saved_over_quota: Vec<EntryId>,
     undelivered: BTreeMap<EntryId, PaidResult>,
     undelivered_bytes: usize,
     lost: Vec<EntryId>,
@@ -157,6 +161,19 @@ impl Outbox {
         self.has_undelivered.notify_one();
     }
 
+    /// Its mark is left for [`Books::clear_marks`], so that saving never waits for a store that is away.
+    fn saved(&self, charge: &EntryId, bytes: usize) {
+        let mut queues = self.queues.lock();
+        let Some(saved) = queues.undelivered.remove(charge) else { return };
+        queues.undelivered_bytes -= bytes;
+        if saved.is_over_quota {
+            queues.saved_over_quota.push(saved.charge);
+            self.has_over_quota.notify_one();
+        } else if saved.is_marked {
+            queues.delivered.push(saved.charge);
+        }
+    }
+
     /// Resolves when it is time for [`Books::clear_marks`].
     pub async fn has_marks_to_clear(&self) {
         let _ = tokio::time::timeout(CLEAR_MARKS_EVERY, self.has_over_quota.notified()).await;
@@ -184,10 +201,9 @@ impl Outbox {
 impl Books {
     /// Clears the marks of results that were delivered. A mark that stays through a failure is dealt with as overdue.
     pub async fn clear_marks(&self) -> Result<()> {
-        let (delivered, over_quota) = {
-            let mut queues = self.outbox.queues.lock();
-            (std::mem::take(&mut queues.delivered), std::mem::take(&mut queues.over_quota))
-        };
+        let delivered = std::mem::take(&mut self.outbox.queues.lock().delivered);
+        let over_quota = std::mem::take(&mut self.outbox.queues.lock().over_quota);
+        let saved_over_quota = std::mem::take(&mut self.outbox.queues.lock().saved_over_quota);
         let drops = over_quota.into_iter().map(async |result| {
             // A repeat is waiting for this one.
             if !self.writer.apply(delivery::drop_reply(&result.charge)).await.is_ok_and(|outcome| outcome.is_applied())
@@ -198,6 +214,11 @@ impl Books {
         futures_util::future::join_all(drops).await;
         for charges in delivered.chunks(MARKS_PER_BATCH) {
             self.writer.apply(delivery::clear_marks(charges)).await?;
+        }
+        for charges in saved_over_quota.chunks(MARKS_PER_BATCH) {
+            let mut batch = delivery::clear_marks(charges);
+            batch.ops.extend(charges.iter().map(|charge| Op::Delete(keys::reply(charge))));
+            self.writer.apply(batch).await?;
         }
         Ok(())
     }
@@ -211,17 +232,7 @@ impl Books {
             });
             let Some((charge, charged_at_ms, stored)) = first else { break };
             self.database.save_result(&charge, &stored, charged_at_ms + OUTCOME_KEPT_MS).await?;
-            let saved = {
-                let mut queues = self.outbox.queues.lock();
-                let saved = queues.undelivered.remove(&charge);
-                queues.undelivered_bytes -= if saved.is_some() { stored.len() } else { 0 };
-                saved
-            };
-            if let Some(saved) = saved.filter(|saved| saved.is_marked) {
-                let mut batch = delivery::clear_marks(std::slice::from_ref(&charge));
-                batch.ops.extend(saved.is_over_quota.then(|| Op::Delete(keys::reply(&charge))));
-                self.writer.apply(batch).await?;
-            }
+            self.outbox.saved(&charge, stored.len());
         }
         loop {
             let Some(charge) = self.outbox.queues.lock().lost.last().cloned() else { return Ok(()) };

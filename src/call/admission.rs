@@ -148,7 +148,7 @@ impl<'a> Admission<'a, '_> {
 
     async fn try_to_hold(&mut self, purchase: Purchase<'a>) -> Result<Attempt<'a>> {
         if purchase.payment.is_none() && !purchase.quote.ceiling.is_zero() {
-            return Ok(self.challenge(&purchase.quote));
+            return Ok(self.challenge(&purchase.quote, self.unreadable_payment.clone()));
         }
         let order = self.order(&purchase);
         let session = self.context.session(order.buyer.clone(), Some(self.call.service.clone())).await?;
@@ -165,7 +165,7 @@ impl<'a> Admission<'a, '_> {
                 }))
             }
             Err(Refusal::StaleService) => Ok(Attempt::WithCurrentListing),
-            Err(Refusal::NoPass) => Ok(self.challenge(&purchase.quote)),
+            Err(Refusal::NoPass) => Ok(self.challenge(&purchase.quote, self.unreadable_payment.clone())),
             Err(Refusal::KeyTaken { index, record }) => Box::pin(self.repeat(purchase, index, record)).await,
             Err(Refusal::NeedsApproval(above)) => Err(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await),
             Err(Refusal::Denied(refusal)) => Err(refusal),
@@ -200,8 +200,8 @@ impl<'a> Admission<'a, '_> {
         }
     }
 
-    fn challenge(&self, quote: &Quote) -> Attempt<'a> {
-        let challenge = self.context.quoter.challenge(quote, &self.call.resource_path, self.unreadable_payment.clone());
+    fn challenge(&self, quote: &Quote, refusal: Option<Error>) -> Attempt<'a> {
+        let challenge = self.context.quoter.challenge(quote, &self.call.resource_path, refusal);
         Attempt::Done(Admitted::Answered(Answer::Unpaid(Box::new(challenge))))
     }
 
@@ -221,6 +221,9 @@ impl<'a> Admission<'a, '_> {
                 Attempt::Again
             }
             Earlier::Done(first) => answered(self.replay(*first, index > 0).await?),
+            Earlier::Failed(error) if error.code == Code::PaymentInvalid => {
+                self.challenge(&purchase.quote, Some(error))
+            }
             Earlier::Failed(error) => answered(error.into()),
             Earlier::Pending(hold) => match pending::take_turn(purchase, &hold, self.id).await? {
                 Some(sale) => Attempt::Done(Admitted::Held(sale)),

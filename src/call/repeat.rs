@@ -78,6 +78,7 @@ impl Repeat<'_> {
             let waited_for = |id: &EntryId| waiting.as_ref().filter(|waiting| waiting.hold == *id);
             let id = match parsed.state {
                 KeyState::Failed(id, error) if waited_for(&id).is_some() => return Ok(Earlier::Failed(error)),
+                KeyState::Void(_, error) => return Ok(Earlier::Failed(error)),
                 KeyState::Failed(..) => return Ok(Earlier::Free(record)),
                 KeyState::Done(id) if is_same_request => return self.outcome(&id, record, waited_for(&id)).await,
                 KeyState::Done(_) => return Err(idempotency::conflict()),

@@ -39,13 +39,22 @@ struct Flow<'a> {
     sale: Box<Sale<'a>>,
     arriving: Arriving,
     head: HttpReply,
-    /// Nothing if the buyer left before the stream began. It is then read whole, for the buyer's repeat.
+    /// Nothing once the buyer has left. The rest is then read if all of it can be kept, for the buyer's repeat.
     buyer: Option<mpsc::Sender<Result<Bytes>>>,
+    /// Set if the buyer left after the stream had begun.
+    left: Option<Left>,
     bytes_passed: u64,
     hash: aws_lc_rs::digest::Context,
-    /// All of it so far, for a keyed call, until that is too much to keep.
+    /// All of it so far, if a repeat may want it, until that is too much to keep.
     copy: Option<Vec<u8>>,
     _open: OpenStream,
+}
+
+/// What a buyer had been sent when it left. That is what it pays for, unless the whole reply can be kept.
+struct Left {
+    at: Instant,
+    bytes_passed: u64,
+    hash: Digest,
 }
 
 #[derive(PartialEq)]
@@ -74,11 +83,12 @@ pub(super) async fn begin(mut sale: Box<Sale<'_>>, arriving: Arriving) -> Result
         sale,
         arriving,
         buyer: None,
+        left: None,
         bytes_passed: 0,
         hash: Digest::hasher(),
-        copy: has_key.then(Vec::new),
+        copy: (has_key || has_buyer_left).then(Vec::new),
     };
-    if has_key && has_buyer_left {
+    if has_buyer_left {
         return Ok((flow.gather().await?, None));
     }
     let (buyer, body) = mpsc::channel(2);
@@ -94,8 +104,9 @@ impl Pump<'_> {
     pub async fn run(self: Box<Self>) -> Result<Amount> {
         let Self { mut flow, last_word } = *self;
         let end = flow.run().await;
+        let was_passed_whole = end == End::Whole && flow.left.is_none();
         let charged = flow.charge(&end).await;
-        if end != End::Whole || charged.is_err() {
+        if !was_passed_whole || charged.is_err() {
             last_word.send(Err(cut_off()));
         }
         charged
@@ -151,33 +162,46 @@ impl Flow<'_> {
         if self.sale.payment.is_none() {
             return context.holds.apply(self.sale.hold.finish_unpaid()).await.map(|_| Amount::ZERO);
         }
-        if *end != End::Whole && self.bytes_passed == 0 {
+        let is_undelivered = self.left.is_some() || self.sale.call.hung_up.get();
+        let (bytes_passed, hash) = match self.left.take().filter(|_| *end != End::Whole) {
+            Some(left) => (left.bytes_passed, left.hash),
+            None => (self.bytes_passed, self.hash.clone().into()),
+        };
+        if *end != End::Whole && bytes_passed == 0 {
             return Err(self.release().await);
         }
         // A file costs the share of it that arrived. A stream of unknown length costs its base and the use reported.
-        let declared_length =
-            self.arriving.start.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse().ok());
         let price = self.sale.quote.pricing.price(&self.arriving.usage);
-        let price = match declared_length.filter(|_| *end != End::Whole) {
-            Some(length) => price.scale(self.bytes_passed.min(length), length),
+        let price = match self.declared_length().filter(|_| *end != End::Whole) {
+            Some(length) => price.scale(bytes_passed.min(length), length),
             None => price,
         };
-        let charge = self.sale.charge_for(price, self.hash.into());
+        let charge = self.sale.charge_for(price, hash);
         let amount = charge.amount;
         let entry = self.sale.entry(charge);
         let whole = self.copy.filter(|_| *end == End::Whole);
         let stored = whole.map(|body| Reply::Http(self.head.with_body(body.into())).to_stored());
         let captured = context.holds.capture(&self.sale.hold, &entry, stored.as_deref()).await?;
-        if let Some(stored) = stored {
-            context.books.outbox.guard_kept(&entry, stored, captured).confirm();
+        // A guard that is not confirmed saves the reply.
+        let guard = stored.map(|stored| context.books.outbox.guard_kept(&entry, stored, captured));
+        if let Some(guard) = guard.filter(|_| !is_undelivered) {
+            guard.confirm();
         }
         Ok(amount)
+    }
+
+    fn declared_length(&self) -> Option<u64> {
+        self.arriving.start.headers.get("content-length")?.to_str().ok()?.parse().ok()
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_millis(self.sale.quote.timeout_ms().into())
     }
 
     async fn pass_all(&mut self) -> End {
         let listing = self.sale.quote.listing.clone();
         let pricing = self.sale.quote.pricing.clone();
-        let silence_max = Duration::from_millis(self.sale.quote.timeout_ms().into());
+        let silence_max = self.timeout();
         let mut piece = std::mem::take(&mut self.arriving.start.body);
         // The end of a piece is held back while it could be the start of the provider's secret.
         let mut held_back = Bytes::new();
@@ -189,7 +213,8 @@ impl Flow<'_> {
             }
             is_wanted = is_wanted && self.pass(listing.redactor.piece(&mut held_back, piece)).await;
             // The count usually comes last, so a buyer cannot escape it by leaving just before.
-            if !is_wanted && (!pricing.reads_body() || self.bytes_passed == 0 || self.buyer.is_none()) {
+            let owes_a_count = pricing.reads_body() && self.left.as_ref().is_some_and(|left| left.bytes_passed > 0);
+            if !is_wanted && !owes_a_count {
                 return End::BuyerLeft;
             }
             piece = match timeout(silence_max, self.arriving.rest.chunk()).await {
@@ -207,7 +232,14 @@ impl Flow<'_> {
         if let Some(buyer) = self.buyer.as_ref().filter(|_| !piece.is_empty())
             && buyer.send_timeout(Ok(piece.clone()), UNREAD_MAX).await.is_err()
         {
-            return false;
+            self.buyer = None;
+            let hash = self.hash.clone().into();
+            self.left = Some(Left { at: Instant::now(), bytes_passed: self.bytes_passed, hash });
+        }
+        // A stream may never end, so one whose buyer has left is given only the tool's timeout.
+        let has_run_on = self.left.as_ref().is_some_and(|left| left.at.elapsed() > self.timeout());
+        if has_run_on || self.declared_length().is_some_and(|length| length > REPLY_MAX_BYTES as u64) {
+            self.copy = None;
         }
         self.bytes_passed += piece.len() as u64;
         self.hash.update(&piece);

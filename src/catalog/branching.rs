@@ -13,13 +13,16 @@ pub struct Branches {
     pub count: u64,
     /// A reference leads back to itself, so a deeper value can meet more branches.
     pub recurs: bool,
+    /// It has an `anyOf` or a `oneOf`.
+    pub has_alternatives: bool,
 }
 
 /// Counts the branches for a value that is nested `levels` deep. With `None` the depth is unknown, and a reference that
 /// leads back to itself counts as one branch.
 pub fn count(schema: &Value, levels: Option<usize>) -> Branches {
-    let mut walk = Walk { root: schema, by_reference: HashMap::default(), recurs: false };
-    Branches { count: walk.branches(schema, levels, 0), recurs: walk.recurs }
+    let mut walk = Walk { root: schema, by_reference: HashMap::default(), recurs: false, has_alternatives: false };
+    let count = walk.branches(schema, levels, 0);
+    Branches { count, recurs: walk.recurs, has_alternatives: walk.has_alternatives }
 }
 
 struct Walk<'a> {
@@ -28,6 +31,7 @@ struct Walk<'a> {
     /// how a cycle is noticed.
     by_reference: HashMap<(&'a str, Option<usize>), Option<u64>>,
     recurs: bool,
+    has_alternatives: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -40,6 +44,7 @@ impl<'a> Walk<'a> {
         let mut on_same = 1_u64;
         let mut on_part = 0_u64;
         for (keyword, inner) in schema.as_object().into_iter().flatten() {
+            self.has_alternatives |= keyword == "anyOf" || keyword == "oneOf";
             let (same, parts): (Vec<_>, Vec<_>) = match (keyword.as_str(), inner) {
                 ("$ref", Value::String(reference)) => {
                     on_same = on_same.saturating_add(self.follow(reference, levels, nesting + 1));

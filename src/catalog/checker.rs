@@ -13,11 +13,15 @@ use crate::text::shortened;
 /// The limit on the work of one check: the number of values in the arguments, multiplied by the schema's branches. A
 /// check blocks its thread, so a long one would delay other accounts' calls.
 const STEPS_MAX: u64 = 100_000_000;
+/// The fault of an `anyOf` or a `oneOf` holds every fault of every alternative, at about 500 bytes each. So past this
+/// much work, wrong arguments are refused without saying where they are wrong.
+const EXPLAINED_STEPS_MAX: u64 = 50_000;
 const ALL_FAULTS_UP_TO_BYTES: usize = 4 << 10;
 
 pub struct Checker {
     validator: Validator,
     branches: u64,
+    has_alternatives: bool,
     /// The schema, kept only if it refers to itself. Its branches must then be counted for each depth of arguments.
     recurring: Option<Box<Value>>,
     branches_by_depth: Mutex<HashMap<usize, u64>>,
@@ -26,7 +30,13 @@ pub struct Checker {
 impl Checker {
     pub(super) fn new(validator: Validator, branches: Branches, schema: Value) -> Self {
         let recurring = branches.recurs.then(|| schema.into());
-        Self { validator, branches: branches.count, recurring, branches_by_depth: Mutex::default() }
+        Self {
+            validator,
+            branches: branches.count,
+            has_alternatives: branches.has_alternatives,
+            recurring,
+            branches_by_depth: Mutex::default(),
+        }
     }
 
     fn branches_for(&self, arguments: &Value) -> u64 {
@@ -36,7 +46,8 @@ impl Checker {
     }
 
     pub fn check(&self, arguments: &Value, tool: &str) -> Result<()> {
-        if self.branches_for(arguments).saturating_mul(count_values(arguments)) > STEPS_MAX {
+        let steps = self.branches_for(arguments).saturating_mul(count_values(arguments));
+        if steps > STEPS_MAX {
             let message = format!(
                 "The arguments are too large or too deeply nested to check against the input schema of `{tool}`. Send less."
             );
@@ -56,6 +67,9 @@ impl Checker {
         };
         // Listing every fault takes memory for each, so a large input is told only its first.
         let faults: String = match json_text(arguments).len() {
+            _ if self.has_alternatives && steps > EXPLAINED_STEPS_MAX => {
+                "The arguments are wrong, and too many to say where. Send fewer values to be told. ".into()
+            }
             ..=ALL_FAULTS_UP_TO_BYTES => self.validator.iter_errors(arguments).take(4).map(describe).collect(),
             _ => self.validator.validate(arguments).err().map(describe).unwrap_or_default(),
         };
@@ -71,5 +85,24 @@ fn count_values(value: &Value) -> u64 {
         Value::Array(items) => items.iter().map(count_values).sum(),
         Value::Object(fields) => fields.values().map(count_values).sum(),
         _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::catalog::schema::InputSchema;
+
+    #[test]
+    fn many_values_that_miss_many_alternatives_are_refused_without_listing_each_fault() {
+        let codes: Vec<_> = (0..250).map(|code| json!({ "const": code })).collect();
+        let list_or_null = json!({ "anyOf": [{ "type": "array", "items": { "oneOf": codes } }, { "type": "null" }] });
+        let checker = InputSchema::new(&json!({ "properties": { "codes": list_or_null } })).compile().unwrap();
+        let check = |code: i32, times: usize| checker.check(&json!({ "codes": vec![code; times] }), "tool");
+
+        assert_eq!(check(7, 10_000), Ok(()));
+        assert!(check(-1, 10).unwrap_err().message.contains("The argument `codes` is wrong"));
+        assert!(check(-1, 10_000).unwrap_err().message.contains("too many to say where"));
     }
 }

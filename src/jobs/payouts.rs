@@ -7,7 +7,6 @@ use alloy_primitives::B256;
 use crate::books::Books;
 use crate::clock::{HOUR_MS, SECOND_MS};
 use crate::database::Filter;
-use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::identity::Identity;
 use crate::ledger::command::Command;
@@ -86,10 +85,9 @@ impl Payouts {
         if !is_look_due(age_s) {
             return Ok(());
         }
-        let Digest(nonce) = Digest::of_parts(&["payout", &self.identity.hub_id, &payout.id]);
         let sought = Sought {
             from: self.hot_wallet.wallet.address,
-            nonce: B256::new(nonce),
+            nonce: B256::new(payout.nonce(&self.identity.hub_id)),
             valid_before_s: payout.valid_before_ms / 1000,
             sent_at_s: sent_at_ms / 1000,
             expected: None,

@@ -21,7 +21,7 @@ use super::idempotency::{FAILURE_KEPT_MS, IdempotencyKey, KeyState, OUTCOME_KEPT
 use super::intent::Intent;
 use super::keys::{self, Key, Space};
 use crate::clock::{MINUTE_MS, SECOND_MS};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fact, Result};
 use crate::ids::{Account, EntryId, TokenId};
 use crate::json::{decode, encode};
 use crate::money::Amount;
@@ -272,8 +272,13 @@ impl Hold {
     /// As [`Self::release`], on someone's word, which the journal then notes.
     pub fn release_by(&self, change: Option<Change>, cause: &Error, now_ms: i64) -> Batch {
         let mut batch = self.close(self.is_unchanged());
-        for key in &self.keys {
-            batch.push(key.set(KeyState::Failed(self.id.clone(), cause.clone()), now_ms + FAILURE_KEPT_MS));
+        for (index, key) in self.keys.iter().enumerate() {
+            // The first key of a payment from outside names the payment itself.
+            batch.push(if index == 0 && cause.fact.as_deref() == Some(&Fact::PaymentIsPublic) {
+                key.set(KeyState::Void(self.id.clone(), cause.clone()), now_ms + OUTCOME_KEPT_MS)
+            } else {
+                key.set(KeyState::Failed(self.id.clone(), cause.clone()), now_ms + FAILURE_KEPT_MS)
+            });
         }
         if self.is_journaled() {
             batch.push(Op::Delete(keys::reply(&self.id)));

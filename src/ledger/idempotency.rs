@@ -35,6 +35,8 @@ pub enum KeyState {
     Open(EntryId),
     /// That hold ended uncharged, so the key is free.
     Failed(EntryId, Error),
+    /// That hold ended uncharged, but its payment has become public. No one may use the payment here again.
+    Void(EntryId, Error),
     /// The entry with this id answers it.
     Done(EntryId),
 }

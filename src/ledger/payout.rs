@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Account, PayoutId};
+use crate::digest::Digest;
+use crate::ids::{Account, HubId, PayoutId};
 use crate::money::Amount;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -69,4 +70,12 @@ pub struct Payout {
     /// It was open in a backup, so it may have been paid since. Only the operator can approve it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_restored: bool,
+}
+
+impl Payout {
+    /// The nonce of its USDC transfer. It follows from the id, so however often the payout is sent, it is paid once.
+    pub fn nonce(&self, hub: &HubId) -> [u8; 32] {
+        let Digest(nonce) = Digest::of_parts(&["payout", hub, &self.id]);
+        nonce
+    }
 }

@@ -95,9 +95,22 @@ async fn apply_reversals(caller: &Caller, payment: &str) -> Result<()> {
         };
         record_once(caller, EntryKind::Chargeback, &reversal.id, Event::Chargeback(taken.clone())).await?;
         if reversal.is_undone && reversal.kept < taken.amount {
-            let returned = Transfer { amount: taken.amount - reversal.kept, ..taken };
-            record_once(caller, EntryKind::Deposit, &reversal.id, Event::Deposit(returned)).await?;
+            give_back(caller, Transfer { amount: taken.amount - reversal.kept, ..taken }).await?;
         }
+    }
+    Ok(())
+}
+
+/// Credits `due` in all. A dispute may return a part at first, and the rest when it is won.
+async fn give_back(caller: &Caller, due: Transfer) -> Result<()> {
+    record_once(caller, EntryKind::Deposit, &due.reference, Event::Deposit(due.clone())).await?;
+    let first = caller.books().entry(&id_of(EntryKind::Deposit, &due.reference)).await?;
+    if let Some(Event::Deposit(first)) = first.map(|entry| entry.event)
+        && first.amount < due.amount
+    {
+        let name = format!("the rest of {}", due.reference);
+        let rest = Transfer { amount: due.amount - first.amount, ..due };
+        record_once(caller, EntryKind::Deposit, &name, Event::Deposit(rest)).await?;
     }
     Ok(())
 }

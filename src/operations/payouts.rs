@@ -234,9 +234,31 @@ async fn decide(operator: &AsOperator, id: &str, state: PayoutState, given: Refe
         let message = "A signed transfer for this payout may still land, so only the chain can end it. That takes at most an hour.";
         return Err(Error::new(Code::Conflict, message));
     }
+    if state == PayoutState::Rejected && payout.is_restored && payout.rail == PayoutRail::Usdc {
+        check_never_sent(operator, &payout).await?;
+    }
     if state == PayoutState::Paid && reference.is_none() {
         return Err(Error::of_field("reference", " is missing. Say how the payment can be found."));
     }
     let change = operator.change(&payout.account, &format!("payout.{}", state.name()), id);
     advance(operator, &payout, Payout { state, reference, ..payout.clone() }, Some(change)).await.map(view)
+}
+
+/// A payout from a backup may have been sent since. Rejecting it would then give its money back to be paid again.
+async fn check_never_sent(operator: &AsOperator, payout: &Payout) -> Result<()> {
+    let cannot_tell = |cause: &dyn std::fmt::Display| {
+        let message =
+            format!("This payout may have been sent after the backup, and the chain cannot be asked: {cause}.");
+        Error::new(Code::Unavailable, message)
+    };
+    let hot_wallet = operator.parts().rails.hot_wallet.as_ref();
+    let hot_wallet = hot_wallet.ok_or_else(|| cannot_tell(&"set `STALLAGE_X402_WALLET_KEY` as it was"))?;
+    let nonce = payout.nonce(&operator.identity().hub_id).into();
+    let was_sent = hot_wallet.chain.is_nonce_spent(hot_wallet.wallet.address, nonce, None).await;
+    if was_sent.map_err(|cause| cannot_tell(&cause))? {
+        let message =
+            "This payout was sent after the backup. Approve it, which records it as paid and sends nothing more.";
+        return Err(Error::new(Code::Conflict, message));
+    }
+    Ok(())
 }

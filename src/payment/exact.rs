@@ -9,7 +9,7 @@ use super::seam::{Backing, Item, Later, Method, OutsidePayment, Payment, Settlem
 use super::sign_in::{SIGN_IN_PATH, SignIn};
 use crate::books::Books;
 use crate::digest::Digest;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fact, Result};
 use crate::identity::Identity;
 use crate::ids::Account;
 use crate::ledger::Entry;
@@ -101,32 +101,32 @@ impl Exact {
             Some(Ok(AuthorizationStatus::Used(transaction))) => return Settlement::Paid { transaction },
             Some(Ok(AuthorizationStatus::Void)) => true,
             Some(Ok(AuthorizationStatus::Open)) => {
-                failure.is_certain_refusal()
-                    || self.has_reverted(failure).await
-                    || failure.says_the_wallet_is_short() && self.is_short(request).await
+                failure.is_certain_refusal() || self.chain_confirms(request, failure).await
             }
             Some(Ok(AuthorizationStatus::Unconfirmed) | Err(())) => false,
             None => failure.is_certain_refusal(),
         };
         if is_unpaid {
-            Settlement::Unpaid(refused(format_args!("its settlement failed with `{}`", quoted_reason(reason))))
+            let refusal = refused(format_args!("its settlement failed with `{}`", quoted_reason(reason)));
+            Settlement::Unpaid(if failure.sent().is_some() { refusal.because(Fact::PaymentIsPublic) } else { refusal })
         } else {
             Settlement::Unknown
         }
     }
 
-    async fn has_reverted(&self, failure: &SettleAnswer) -> bool {
-        let Some((chain, transaction)) = self.wallets.chain.as_ref().zip(failure.sent()) else { return false };
-        chain.has_reverted(transaction).await
-    }
-
-    /// Whether the chain shows that the wallet has less than it authorized.
-    async fn is_short(&self, request: &FacilitatorRequest) -> bool {
+    /// Whether the chain shows why the settlement failed: its transaction reverted, or the wallet has too little.
+    async fn chain_confirms(&self, request: &FacilitatorRequest, failure: &SettleAnswer) -> bool {
         let authorization = request.payment_payload.payload.authorization.parse();
         let Some((chain, authorization)) = self.wallets.chain.as_ref().zip(authorization) else { return false };
-        let is_short = chain.balance(authorization.from).await.is_ok_and(|balance| Some(balance) < authorization.value);
-        // This very transfer may have emptied the wallet since the chain was last asked.
-        is_short && self.on_chain(request, self.books.now_ms()).await == Some(Ok(AuthorizationStatus::Open))
+        let shows_why = match failure.sent() {
+            Some(transaction) => chain.has_reverted(transaction).await,
+            None if failure.says_the_wallet_is_short() => {
+                chain.balance(authorization.from).await.is_ok_and(|balance| Some(balance) < authorization.value)
+            }
+            None => false,
+        };
+        // Either may be because this very payment has gone through since the chain was last asked.
+        shows_why && self.on_chain(request, self.books.now_ms()).await == Some(Ok(AuthorizationStatus::Open))
     }
 
     /// With a node, the chain decides. A later refusal says nothing of the first attempt, so only a success counts.

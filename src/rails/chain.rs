@@ -120,8 +120,12 @@ impl Chain {
     }
 
     async fn is_spent(&self, sought: &Sought, block: Block) -> Result<bool, Failure> {
-        let state = authorizationStateCall { authorizer: sought.from, nonce: sought.nonce };
-        self.node.call(self.token, state, Some(block.number)).await
+        self.is_nonce_spent(sought.from, sought.nonce, Some(block.number)).await
+    }
+
+    /// With no block, in the newest one.
+    pub async fn is_nonce_spent(&self, authorizer: Address, nonce: B256, block: Option<u64>) -> Result<bool, Failure> {
+        self.node.call(self.token, authorizationStateCall { authorizer, nonce }, block).await
     }
 
     /// The newest block that has enough blocks on top of it.
@@ -165,7 +169,7 @@ impl Chain {
                 "toBlock": block_tag(Some(last)),
             });
             let logs = match self.node.ask("eth_getLogs", json!([filter])).await {
-                Err(Failure::Unexpected(_)) if spans.len() > 1 => {
+                Err(_) if spans.len() > 1 => {
                     spans = &spans[1..];
                     continue;
                 }
@@ -184,8 +188,17 @@ impl Chain {
     /// Bisects for the block in which the authorization ended, so that a search long afterwards is as short as any.
     async fn last_block_for(&self, sought: &Sought, until: Block) -> Result<u64, Failure> {
         let ended_s = sought.valid_before_s.saturating_add(SEARCH_MARGIN_S);
-        let mut earlier = if until.time_s > ended_s { 0 } else { until.number };
+        if until.time_s <= ended_s {
+            return Ok(until.number);
+        }
+        // The steps back double. A node may have pruned old blocks, so the search stays near the newest.
         let mut later = until.number;
+        let mut earlier = later.saturating_sub(1);
+        while earlier > 0 && self.node.block(Some(earlier)).await?.time_s > ended_s {
+            let step = 2 * (later - earlier);
+            later = earlier;
+            earlier = earlier.saturating_sub(step);
+        }
         while later - earlier > 1 {
             let middle = earlier.midpoint(later);
             if self.node.block(Some(middle)).await?.time_s > ended_s {

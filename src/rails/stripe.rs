@@ -189,15 +189,16 @@ fn dispute(dispute: &Value) -> Option<CardEvent> {
 
 fn reversal(object: &Value, is_undone: bool) -> Option<CardEvent> {
     let amount = dollars(object, "amount")?;
-    // A lost dispute returns only what had been refunded before it.
+    // Unless it is won, a dispute may return only a part: what had been refunded before it.
     let moves = BalanceMoves::of(object).unwrap_or_default();
     let returned = amount.scale(moves.returned_cents, moves.withdrawn_cents).min(amount);
+    let is_partial = object["status"] == "lost" || moves.returned_cents > 0 && object["status"] != "won";
     Some(CardEvent::Reversed {
         payment: object["payment_intent"].as_str()?.into(),
         cause: object["id"].as_str()?.into(),
         amount,
         is_undone,
-        kept: if object["status"] == "lost" { amount - returned } else { Amount::ZERO },
+        kept: if is_partial { amount - returned } else { Amount::ZERO },
     })
 }
 

@@ -14,11 +14,17 @@ use std::time::Duration;
 use actix_web::HttpRequest;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use crate::books::DeliveryGuard;
 use crate::call::HungUp;
 
 const QUIET_SECONDS_TO_CONFIRM: u8 = 5;
+/// A client that closed just before a result was written answers that result with a reset, a round trip later.
+const AWAIT_RESET: Duration = Duration::from_millis(200);
+/// On each thread. A further closed connection is judged at once.
+const AWAITING_RESET_MAX: usize = 256;
 
 #[derive(Default)]
 pub struct Connection {
@@ -77,11 +83,18 @@ impl Connection {
 #[derive(Clone)]
 pub struct Connections {
     open: Rc<RefCell<Vec<Weak<Connection>>>>,
+    closed: mpsc::Sender<Closed>,
 }
 
 impl Connections {
     pub fn start() -> Self {
-        let connections = Self { open: Rc::default() };
+        let (closed, mut awaiting_reset) = mpsc::channel::<Closed>(AWAITING_RESET_MAX);
+        tokio::task::spawn_local(async move {
+            while let Some(closed) = awaiting_reset.recv().await {
+                sleep_until(closed.at + AWAIT_RESET).await;
+            }
+        });
+        let connections = Self { open: Rc::default(), closed };
         let watched = connections.clone();
         tokio::task::spawn_local(async move {
             loop {
@@ -106,67 +119,91 @@ impl Connections {
     pub fn accept(&self, stream: TcpStream) -> Socket {
         let connection = Rc::new(Connection::default());
         self.open.borrow_mut().push(Rc::downgrade(&connection));
-        Socket { stream, connection }
+        Socket { stream: Some(stream), connection, closed: self.closed.clone() }
     }
 }
 
 pub struct Socket {
-    stream: TcpStream,
+    /// Nothing only while the socket is being dropped.
+    stream: Option<TcpStream>,
     pub connection: Rc<Connection>,
+    closed: mpsc::Sender<Closed>,
+}
+
+/// A connection that the server has finished with. Dropping it confirms its results, unless it was reset.
+struct Closed {
+    stream: TcpStream,
+    results: Vec<DeliveryGuard>,
+    at: Instant,
+}
+
+impl Drop for Closed {
+    fn drop(&mut self) {
+        if matches!(self.stream.take_error(), Ok(None)) {
+            self.results.drain(..).for_each(DeliveryGuard::confirm);
+        }
+    }
+}
+
+impl Socket {
+    fn stream(&mut self) -> Pin<&mut TcpStream> {
+        Pin::new(self.stream.as_mut().expect("the socket is in use"))
+    }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // A reset may have come after the last read.
-        if matches!(self.stream.take_error(), Ok(None)) {
-            self.connection.confirm_written();
-        }
+        let results = self.connection.written.take();
         self.connection.end();
+        if let Some(stream) = self.stream.take().filter(|_| !results.is_empty()) {
+            let _ = self.closed.try_send(Closed { stream, results, at: Instant::now() });
+        }
     }
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, connection } = self.get_mut();
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let filled_before = buffer.filled().len();
-        let polled = connection.watch(Pin::new(stream).poll_read(context, buffer));
-        if let Poll::Ready(Ok(())) = polled {
-            connection.confirm_written();
-            if buffer.filled().len() == filled_before {
-                connection.hung_up.set(true);
-            }
+        let polled = self.stream().poll_read(context, buffer);
+        match polled {
+            Poll::Ready(Ok(())) if buffer.filled().len() == filled_before => self.connection.hung_up.set(true),
+            Poll::Ready(Ok(())) => self.connection.confirm_written(),
+            _ => {}
         }
-        polled
+        self.connection.watch(polled)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, connection } = self.get_mut();
-        connection.watch(Pin::new(stream).poll_write(context, bytes))
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let polled = self.stream().poll_write(context, bytes);
+        self.connection.watch(polled)
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, connection } = self.get_mut();
-        connection.watch(Pin::new(stream).poll_write_vectored(context, slices))
+        let polled = self.stream().poll_write_vectored(context, slices);
+        self.connection.watch(polled)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        self.stream.as_ref().is_some_and(TcpStream::is_write_vectored)
     }
 
     /// The server flushes only when it has written all that it was given.
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, connection } = self.get_mut();
-        connection.flushed();
-        Pin::new(stream).poll_flush(context)
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.connection.flushed();
+        self.stream().poll_flush(context)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream().poll_shutdown(context)
     }
 }

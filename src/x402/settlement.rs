@@ -61,7 +61,7 @@ impl SettleAnswer {
 
     /// Whether the facilitator says that the token refused the transfer for lack of funds. Only the chain can confirm it.
     pub fn says_the_wallet_is_short(&self) -> bool {
-        self.sent().is_none() && self.error_reason.as_deref() == Some("invalid_exact_evm_insufficient_balance")
+        self.error_reason.as_deref() == Some("invalid_exact_evm_insufficient_balance")
     }
 
     /// Whether this attempt certainly moved no money, and never will. Any other failure may hide a transfer.

@@ -113,6 +113,10 @@ impl Filter<Approval> {
     pub fn undecided(self) -> Self {
         self.and("decision = ", &Decision::Wanted)
     }
+
+    pub fn of_live_tokens(self, now_ms: i64) -> Self {
+        self.and("(SELECT live_until_ms FROM tokens WHERE tokens.id = approvals.token) > ", &now_ms)
+    }
 }
 
 impl Filter<Reversal> {

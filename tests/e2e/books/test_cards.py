@@ -331,3 +331,20 @@ def test_a_lost_dispute_of_a_partly_refunded_payment_returns_only_that_part(card
 
     assert account.funds() == funds(balance)
     card_hub.admin.assert_books_balance()
+
+
+def test_a_dispute_that_returns_a_part_and_is_then_won_returns_the_rest_once(card_hub, stripe):
+    account = card_hub.admin.account()
+    session = stripe.paid_session(account, "100")
+    dispute = reversal(session, "dispute", 10000)
+
+    def updated(status, moves):
+        moved = [{"amount": cents} for cents in moves]
+        return event("charge.dispute.updated", dispute | {"status": status, "balance_transactions": moved})
+
+    tell(card_hub, event(COMPLETED, session), updated("under_review", [-10000, 3000]))
+    assert account.funds() == funds("30")
+
+    tell(card_hub, *[updated("won", [-10000, 3000, 7000])] * 2)
+    assert account.funds() == funds("100")
+    card_hub.admin.assert_books_balance()

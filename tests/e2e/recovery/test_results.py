@@ -1,5 +1,7 @@
 """A buyer who was charged can get the result."""
 
+from threading import Event
+
 import pytest
 
 from books.actions import cli_of, once, with_role
@@ -124,6 +126,33 @@ def test_a_keyed_stream_whose_buyer_left_before_it_began_is_kept_whole(market, r
     assert (repeat.status, repeat.body == b"".join(pieces)) == (200, True)
     assert len(market.provider.requests) == 1
     market.assert_spent("0.01")
+
+
+def test_a_keyed_stream_whose_buyer_left_midway_is_kept_whole(market):
+    rest = Event()
+    pieces = [event({"part": number, "text": "x" * (MB // 4)}) for number in range(12)]
+    market.provider.script(Stream(headers=EVENT_STREAM, pieces=[pieces[0], rest, *pieces[1:]]))
+    first = market.token.send_proxy(market.service, headers=once("stream"))
+    first.stream().read(10)
+    first.reset()
+    market.hub.get("/healthz").ok()
+
+    rest.set()
+
+    repeat = market.token.proxy(market.service, headers=once("stream"))
+    assert (repeat.status, repeat.body == b"".join(pieces), len(market.provider.requests)) == (200, True, 1)
+    market.assert_spent("0.01")
+
+
+def test_a_stream_with_no_key_whose_buyer_left_before_it_began_is_fetched_by_its_charge(embedded_market):
+    market = embedded_market
+    pieces = [event("one"), event("two")]
+    market.provider.script(Stream(headers=EVENT_STREAM, pieces=pieces))
+
+    leave_early(market, lambda: market.token.send_proxy(market.service))
+
+    (charge,) = market.buyer.charges(at_least=1)
+    assert market.token.get(f"/v1/charges/{charge['id']}/result").body == b"".join(pieces)
 
 
 def test_a_keyed_stream_too_large_to_keep_is_free_to_a_buyer_who_left_before_it_began(embedded_market):

@@ -222,7 +222,9 @@ def test_a_reason_that_is_given_before_sending_is_a_refusal(shop, blind_shop, bl
         "invalid_exact_evm_scheme",
     ]
     refusals = {
-        **{reason: refusal(reason, errorMessage="unexpected: no receipt is pending") for reason in whatever_the_message},
+        **{
+            reason: refusal(reason, errorMessage="unexpected: no receipt is pending") for reason in whatever_the_message
+        },
         **{reason: refusal(reason) for reason in ALSO_PICKED_FROM_AN_ERROR},
     }
 
@@ -305,6 +307,20 @@ def test_with_a_node_a_failed_transaction_is_a_refusal_only_once_it_has_reverted
     shop.assert_sold(1)
 
 
+def test_a_payment_that_a_reverted_transaction_made_public_buys_nothing_for_anyone(shop):
+    payment = shop.payment()
+    reverted = rpc_reply({"id": 1}, {"result": {"status": "0x0"}})
+    with (
+        shop.settling(failure_after_sending(FAILED)),
+        shop.site.node.answering("eth_getTransactionReceipt", SENT, by=reverted),
+    ):
+        assert shop.buy(payment).status == 402
+
+    assert FAILED in challenge_in(shop.buy(payment))["error"]
+    assert shop.hub.post("/x402/top-up?amount=0.01", headers=paying(payment)).status == 402
+    shop.assert_sold(0)
+
+
 def asked_for_logs(shop, by):
     return shop.site.node.answering("eth_getLogs", shop.wallet.address[2:], by=by)
 
@@ -322,7 +338,7 @@ def test_a_spent_nonce_whose_log_the_node_lacks_stays_unknown(shop, chain):
     assert shop.wallet.transfers == {assert_delivered_once(shop, payment)["transaction"]: PRICE}
 
 
-@pytest.mark.parametrize(("most", "status"), [(10, 200), (5, 400), (1, 413)])
+@pytest.mark.parametrize(("most", "status"), [(10, 200), (5, 400), (1, 413), (5, 503)])
 def test_a_node_that_searches_only_a_few_blocks_at_a_time_still_decides(shop, chain, most, status):
     spans = []
 

@@ -3,6 +3,7 @@
 import signal
 import threading
 
+from harness.cli import Cli
 from harness.market import Market
 from harness.waiting import wait_for
 from x402.chain import AUTHORIZATION_STATE
@@ -93,3 +94,24 @@ def test_an_accounts_stop_halts_a_payout_whose_outcome_is_unknown(launcher, prov
     assert (market.seller.get(payout).ok()["state"], payee.balance) == ("unknown", 0)
     market.seller.post("/v1/account/resume").ok()
     assert_paid_once(site, market, [payout], payee)
+
+
+def test_a_payout_that_was_sent_after_a_backup_is_not_paid_again_after_the_restore(launcher, provider, chain, tmp_path):
+    site, payee = Site(launcher, chain), chain.wallet()
+    hub, market = site.hub, Market.open(site.hub, provider)
+    sent, unsent = request_payout(market, payee), request_payout(market, payee)
+    Cli(**hub.env).output("backup", tmp_path / "backup")
+    hub.admin.post(f"{sent}/approve", json={}).ok()
+    wait_for(lambda: payee.balance == SHARE, "the transfer")
+    hub.kill()
+    hub.env["STALLAGE_DATA_DIR"] = str(tmp_path / "backup")
+    hub.start()
+    hub.admin.post("/v1/hub/resume").ok()
+
+    assert "was sent after the backup" in hub.admin.post(f"{sent}/reject", json={}).error["message"]
+    hub.admin.post(f"{unsent}/reject", json={}).ok()
+    hub.admin.post(f"{sent}/approve", json={}).ok()
+
+    wait_for(lambda: hub.admin.get(sent).ok()["state"] == "paid", "the payout to be recorded")
+    assert (payee.balance, market.seller.funds().earned) == (SHARE, SHARE)
+    hub.admin.assert_books_balance()
