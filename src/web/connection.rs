@@ -155,8 +155,11 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let results = self.connection.written.take();
         self.connection.end();
-        if let Some(stream) = self.stream.take().filter(|_| !results.is_empty()) {
-            let _ = self.closed.try_send(Closed { stream, results, at: Instant::now() });
+        let Some(stream) = self.stream.take().filter(|_| !results.is_empty()) else { return };
+        let closed = Closed { stream, results, at: Instant::now() };
+        // From this machine a reset comes at once, so there is nothing to wait for.
+        if closed.stream.peer_addr().is_ok_and(|peer| !peer.ip().to_canonical().is_loopback()) {
+            let _ = self.closed.try_send(closed);
         }
     }
 }
