@@ -4,6 +4,7 @@ use super::sale::Sale;
 use super::settlement::{self, Settled};
 use super::types::{Answer, Failed, Served};
 use super::{auto_pay, repeat};
+use crate::books::unconfirmed;
 use crate::catalog::pricing::Usage;
 use crate::clock::SECOND_MS;
 use crate::error::{Code, Error, Result};
@@ -38,7 +39,8 @@ pub(super) async fn charge(sale: Box<Sale<'_>>, reply: Reply, usage: &Usage) -> 
             if failure.code == Code::OutcomeUnknown {
                 drop(context.books.outbox.guard(&entry, &reply));
             }
-            return Err(failure);
+            // The hub has paid an outside service, and that cost is charged later even without this capture.
+            return Err(if sale.hold.moves_outside_money() { unconfirmed(&entry.id) } else { failure });
         }
     };
     let remaining = match sale.remaining {

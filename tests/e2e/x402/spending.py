@@ -88,5 +88,5 @@ def assert_paid_once(site: Site, market: Market, payouts: list[str], payee: Wall
 
     transactions = wait_for(references, "the payouts")
     assert [site.hot_wallet.transfers[transaction] for transaction in transactions] == [SHARE] * len(payouts)
-    assert (payee.balance, market.seller.funds().earned) == (SHARE * len(payouts), 0)
+    assert (payee.balance, market.seller.funds().earned) == (SHARE * len(payouts), Decimal(0))
     site.hub.admin.assert_books_balance()
