@@ -24,6 +24,7 @@ use crate::ledger::delivery::{self, KeptReply};
 use crate::ledger::entry::Change;
 use crate::ledger::idempotency::OUTCOME_KEPT_MS;
 use crate::ledger::{Batch, Entry, Op, keys};
+use crate::store::{Chunk, Unarchived};
 use crate::upstream::Reply;
 
 /// Marks are cleared together, this often.
@@ -304,12 +305,20 @@ impl Books {
 
     /// The entry that an idempotency key names, and its result if that is still kept. Nothing if the entry was lost.
     pub async fn outcome(&self, id: &EntryId) -> Result<Option<(Entry, Option<Bytes>)>> {
-        let KeptReply { entry, reply } =
-            self.store.get(keys::reply(id)).await?.map(delivery::unpack_reply).unwrap_or_default();
+        let mut read = self.store.read(&[keys::reply(id)]).await?;
+        let KeptReply { entry, reply } = read.values.pop().flatten().map(delivery::unpack_reply).unwrap_or_default();
+        let chunk = Chunk { last_seq: read.seq, lines: Bytes::copy_from_slice(&entry) };
         let packed = (!entry.is_empty()).then(|| decode::<Entry>(&entry)).transpose()?;
         // A reply outlives a recovery, but the entry that is packed with it may not have.
         let entry = match packed.filter(|entry| entry.at_ms > self.progress.epoch_began_at_ms()) {
-            Some(entry) => self.store.confirm().await.map(|()| Some(entry))?,
+            Some(entry) => {
+                // The replica that wrote the entry may never have heard so. This one answers with it, so it keeps it too.
+                if let Some(store) = self.store.shared().filter(|_| read.seq > self.archived_seq()) {
+                    store.trust.keep_read(Unarchived { epoch: read.epoch, chunk });
+                }
+                self.store.confirm().await?;
+                Some(entry)
+            }
             None => self.entry(id).await?,
         };
         let Some(entry) = entry else { return Ok(None) };

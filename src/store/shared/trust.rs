@@ -17,6 +17,8 @@ use crate::store::types::{Head, StoreError, StoreResult, Unarchived};
 
 /// How long a request waits for a server to be checked against the archive.
 const AWAIT_TRUST: Duration = Duration::from_secs(1);
+/// Nothing else bounds the repeats that arrive while the database is away.
+const KEPT_AFTER_READING_MAX: usize = 100_000;
 
 pub struct Trust {
     connector: Box<dyn Connector>,
@@ -156,6 +158,14 @@ impl Trust {
         let in_flight = self.writes.read().await;
         // Trust may have been withdrawn while this waited for the lock.
         Ok((self.trusts(link).ok_or_else(being_checked)?, in_flight))
+    }
+
+    /// Keeps an entry that this replica has only read. It was there when the journal ended at the chunk's number.
+    pub fn keep_read(&self, entry: Unarchived) {
+        let mut state = self.state.lock();
+        if state.position.epoch == entry.epoch && state.unarchived.len() < KEPT_AFTER_READING_MAX {
+            state.unarchived.push(entry);
+        }
     }
 
     pub(super) fn keep(&self, entries: Unarchived) {
