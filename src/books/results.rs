@@ -332,7 +332,20 @@ impl Books {
     }
 
     /// Keeps a reply whose payment is unknown in the database too, since finding out may take long.
-    pub async fn save_unsettled(&self, hold: &EntryId, reply: &[u8]) -> Result<()> {
-        self.database.save_result(hold, reply, self.now_ms() + OUTCOME_KEPT_MS).await
+    pub async fn save_unsettled(&self, hold: &EntryId, reply: Bytes, patience: Duration) {
+        let now_ms = self.now_ms();
+        let saving = self.database.save_result(hold, &reply, now_ms + OUTCOME_KEPT_MS);
+        if !matches!(tokio::time::timeout(patience, saving).await, Ok(Ok(()))) {
+            // The outbox goes on trying until the database is back.
+            let reply = ReplyCopy::Stored(reply);
+            let charge = hold.clone();
+            self.outbox.save(PaidResult {
+                charge,
+                charged_at_ms: now_ms,
+                reply,
+                is_marked: false,
+                is_over_quota: false,
+            });
+        }
     }
 }

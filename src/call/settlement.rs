@@ -54,7 +54,7 @@ pub(super) async fn settle(
 ) -> Result<Settled> {
     let settled = try_to_settle(context, running, entry, intent, reply.clone()).await;
     if let Some(reply) = reply.filter(|_| settled.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown)) {
-        let _ = tokio::time::timeout(AWAIT_DATABASE, context.books.save_unsettled(&running.id, &reply)).await;
+        context.books.save_unsettled(&running.id, reply, AWAIT_DATABASE).await;
     }
     settled
 }
