@@ -44,7 +44,7 @@ def test_a_redis_that_hides_its_settings_gets_a_warning(launcher, redis, provide
 
     market = Market.open(launcher.hub("redis", STALLAGE_REDIS_URL=redis.url), provider)
 
-    assert "maxmemory-policy noeviction" in market.hub.log
+    assert "maxmemory-policy noeviction" in market.hub.flushed_log()
     market.token.call(market.service).ok()
 
 

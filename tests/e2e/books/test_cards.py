@@ -161,7 +161,7 @@ def test_an_event_that_is_not_a_payment_to_this_hub_moves_nothing(card_hub, stri
 
 
 def errors_in(hub):
-    return len(re.findall(r"\bERROR\b", hub.log))
+    return len(re.findall(r"\bERROR\b", hub.flushed_log()))
 
 
 def assert_refused_loudly(hub, *events):
@@ -305,7 +305,7 @@ def test_a_checkout_that_cannot_open_says_why(card_hub, stripe, embedded_hub):
     assert "no cards" in checkout("5", embedded_hub.admin.account()).error["message"]
     stripe.server.script(Reply(500, {"error": {"type": "api_error", "message": SECRET_KEY}}))
     assert checkout("5").error["retryable"]
-    assert SECRET_KEY not in card_hub.log
+    assert SECRET_KEY not in card_hub.flushed_log()
     assert checkout("5").ok() == checkout("5").ok()
     assert checkout("6").error["code"] == "idempotency_conflict"
 

@@ -64,6 +64,13 @@ class Hub(Process, Client):
         lines = self.admin.get("/metrics").text.splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
 
+    def flushed_log(self) -> str:
+        """All that it has logged so far. The hub writes its log in batches, so this waits for a line of its own."""
+        trace_id = secrets.token_hex(16)
+        self.post("/proxy/nobody_nothing/", json={}, headers={"traceparent": f"00-{trace_id}-{trace_id[:16]}-01"})
+        self.wait_until(lambda: trace_id in self.log)
+        return self.log
+
     def start(self) -> None:
         self.spawn()
         self.wait_until(lambda: self.ready)

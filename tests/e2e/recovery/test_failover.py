@@ -32,7 +32,7 @@ def test_a_capture_lands_once_after_scripts_are_flushed_and_the_primary_is_swapp
     call.wait().ok()
     market.assert_spent("0.01")
     market.hub.admin.assert_books_balance()
-    assert "was rebuilt" not in market.hub.log
+    assert "was rebuilt" not in market.hub.flushed_log()
 
 
 def test_the_hub_follows_sentinel_to_a_standby_that_was_behind(launcher, provider):

@@ -47,7 +47,7 @@ def test_redis_with_tls_and_the_documented_acl_serves_and_rebuilds(launcher, pro
     stranger = make_certificates(launcher.folder("tls"))
     redis.execute("CONFIG", "SET", "tls-cert-file", str(stranger.certificate), "tls-key-file", str(stranger.key))
     hub.wait_until(lambda: "certificate" in hub.get("/readyz").text)
-    assert PASSWORD not in hub.log
+    assert PASSWORD not in hub.flushed_log()
 
 
 @pytest.mark.parametrize("command", ["hdel", "set"])

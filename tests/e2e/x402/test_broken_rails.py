@@ -75,7 +75,7 @@ def test_a_rail_that_cannot_settle_is_not_offered(restartable_shop, peer, reques
         assert (shop.provider.requests, shop.wallet.transfers) == ([], {})
         hub.admin.account("1").token().call(shop.service).ok()
 
-    assert len([line for line in hub.log[logged:].splitlines() if cause in line and "wallet" in line]) == 1
+    assert len([line for line in hub.flushed_log()[logged:].splitlines() if cause in line and "wallet" in line]) == 1
 
 
 @pytest.mark.parametrize("answer", [Reply(404), Reply(500), LOST], ids=["404", "500", "no-answer"])
@@ -137,7 +137,7 @@ def test_a_facilitator_that_turns_the_hub_away_stops_wallets_until_it_relents(
             assert_names(shop.buy(payment, via=hub).error, cause)
             assert schemes_in(challenge_in(hub.post(shop.path, json={}))) == ["batch-settlement"]
 
-    assert (len(provider.requests), shop.unknown(), site.hub.log.count(cause)) == (calls, [], 1)
+    assert (len(provider.requests), shop.unknown(), site.hub.flushed_log().count(cause)) == (calls, [], 1)
     for hub in [site.hub, site.replica]:
         wait_until_off(hub, False)
     assert schemes_in(shop.challenge()) == ["exact", "batch-settlement"]

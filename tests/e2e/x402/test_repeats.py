@@ -94,7 +94,7 @@ def test_the_secret_goes_no_further_than_the_hub(shop):
     answer = shop.buy(payment)
 
     sent_on = shop.site.facilitator.seen(shop.wallet.address) + shop.provider.requests
-    shown = [settlement_in(answer), shop.sales(1), shop.hub.log]
+    shown = [settlement_in(answer), shop.sales(1), shop.hub.flushed_log()]
     assert len(sent_on) == 3
     assert secret_of(payment) not in " ".join(map(str, sent_on + shown))
 

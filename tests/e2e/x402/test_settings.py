@@ -65,7 +65,7 @@ def sell_with_credential(launcher, chain, provider, credential):
     site = Site(launcher, chain, STALLAGE_X402_FACILITATOR_AUTH=credential, STALLAGE_LOG="trace")
     shop = Shop.open(site, provider)
     shop.buy(shop.payment()).ok()
-    assert credential[-20:] not in site.hub.log
+    assert credential[-20:] not in site.hub.flushed_log()
     assert site.hot_wallet.key[2:] not in site.hub.log
     wait_for(lambda: site.facilitator.seen("/supported"), "the hub to ask what is supported")
     sent = list(site.facilitator.requests)
