@@ -122,6 +122,11 @@ impl Error {
         Self { is_uncharged: true, ..Self::new(code, message) }
     }
 
+    /// The same error, as the end of a call with no money moved.
+    pub fn into_uncharged(self) -> Self {
+        Self { is_uncharged: true, ..self }
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(Code::InvalidArguments, message)
     }

@@ -161,6 +161,12 @@ impl EntryId {
         Self(time_ordered(kind.prefix(), now_ms))
     }
 
+    /// The time in an id that [`Self::new`] made.
+    pub fn began_at_ms(&self) -> i64 {
+        let digits = self.bytes().skip_while(|byte| *byte != b'_').skip(1).take(9);
+        digits.fold(0, |time, digit| time << 5 | ALPHABET.iter().position(|known| *known == digit).unwrap_or(0) as i64)
+    }
+
     /// The same id for the same cause, so that the entry is recorded only once.
     pub fn derived(kind: EntryKind, cause: Digest) -> Self {
         Self(encode(kind.prefix(), cause.leading_bits(), 20))

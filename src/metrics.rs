@@ -60,6 +60,24 @@ metrics! {
     entries_handed_in: IntCounter =
         IntCounter::new("stallage_entries_handed_in_total", "Entries that Redis lost and a replica supplied again.");
     store_up: IntGauge = IntGauge::new("stallage_store_up", "Whether the ledger store is usable.");
+    store_full: IntGauge = IntGauge::new("stallage_store_full", "Whether Redis refuses new calls for lack of memory.");
+    store_memory_bytes: IntGauge = IntGauge::new("stallage_store_memory_bytes", "The memory that Redis uses.");
+    store_memory_max_bytes: IntGauge =
+        IntGauge::new("stallage_store_memory_max_bytes", "Redis's `maxmemory`; 0 if it has none, or does not tell.");
+    kept_replies_bytes: IntGauge =
+        IntGauge::new("stallage_kept_replies_bytes", "Delivered replies that this replica keeps in the ledger store.");
+    replies_dropped: IntCounter =
+        IntCounter::new("stallage_replies_dropped_total", "Delivered replies that were dropped early to make room.");
+    memory_budget_bytes: IntGauge =
+        IntGauge::new("stallage_memory_budget_bytes", "The memory that requests and replies may take on this replica.");
+    memory_in_use_bytes: IntGauge = IntGauge::new("stallage_memory_in_use_bytes", "The part of that which is taken.");
+    shares_refused: IntCounterVec = IntCounterVec::new(
+        Opts::new("stallage_shares_refused_total", "Requests refused because their account had used its fair share."),
+        &["limit"],
+    );
+    database_bytes: IntGauge = IntGauge::new("stallage_database_bytes", "The size of the database.");
+    entries_since_checkpoint: IntGauge =
+        IntGauge::new("stallage_entries_since_checkpoint", "Archived entries that a rebuild would have to read.");
     database_up: IntGauge = IntGauge::new("stallage_database_up", "Whether the database is usable.");
     rebuilds: IntCounter =
         IntCounter::new("stallage_rebuilds_total", "Times that this replica rebuilt the ledger store from the journal.");

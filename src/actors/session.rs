@@ -16,7 +16,9 @@ use crate::ledger::order::{Held, Opening, Order, Refusal};
 use crate::ledger::token::{Ancestry, Lineage, Token, TokenState};
 use crate::store::StoreError;
 
-const CACHED_TOKENS_MAX: usize = 50_000;
+const CACHED_MAX_BYTES: usize = 16 << 20;
+const TOKEN_BYTES: usize = 600;
+const SERVICE_ID_BYTES: usize = 90;
 const OPEN_ATTEMPTS_MAX: usize = 8;
 
 pub struct Session {
@@ -24,13 +26,15 @@ pub struct Session {
     in_flight: TaskTracker,
     /// Each hold checks the lineage's version in the store, so one that is out of date buys nothing.
     lineages: HashMap<TokenId, Lineage>,
+    /// Roughly, since the cache was last emptied.
+    cached_bytes: usize,
     /// The holds that a call on this thread is working on, each with the repeats that wait for it.
     open_holds: HashMap<EntryId, Vec<oneshot::Sender<()>>>,
 }
 
 impl Session {
     pub(super) fn new(holds: Holds, in_flight: TaskTracker) -> Self {
-        Self { holds, in_flight, lineages: HashMap::default(), open_holds: HashMap::default() }
+        Self { holds, in_flight, lineages: HashMap::default(), cached_bytes: 0, open_holds: HashMap::default() }
     }
 
     fn own(&mut self, hold: EntryId, context: &Context<Self>) -> OwnedHold {
@@ -147,9 +151,12 @@ impl Handler<Cache> for Session {
     type Result = ();
 
     fn handle(&mut self, Cache { token, lineage }: Cache, _: &mut Context<Self>) {
-        if self.lineages.len() >= CACHED_TOKENS_MAX {
+        let size_of = |token: &Arc<Token>| TOKEN_BYTES + token.services.as_ref().map_or(0, Vec::len) * SERVICE_ID_BYTES;
+        if self.cached_bytes >= CACHED_MAX_BYTES {
             self.lineages.clear();
+            self.cached_bytes = 0;
         }
+        self.cached_bytes += lineage.ancestry.iter().map(size_of).sum::<usize>();
         self.lineages.insert(token, lineage);
     }
 }

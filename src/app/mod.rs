@@ -20,6 +20,7 @@ use crate::config::Settings;
 use crate::database::{Database, IfOlder};
 use crate::error::{Error, Result};
 use crate::jobs::{JobParts, Jobs};
+use crate::memory::Budget;
 use crate::metrics::Metrics;
 use crate::operations::{AsOperator, OperationParts, Operations, Principal};
 use crate::payment::Methods;
@@ -113,10 +114,11 @@ impl Replica {
         let Setup { settings, url, network, store, database, secrets, rails, guard, tenant_client } = setup;
         let settings = Arc::new(settings);
         let metrics = Arc::new(Metrics::default());
+        let memory = Budget::new(&settings, &metrics);
         let shutdown = Shutdown::default();
         let identity = Arc::new(secrets.establish_identity(&database, url, network).await?);
 
-        let books = Arc::new(Books::new(store, database, metrics.clone()));
+        let books = Arc::new(Books::new(store, database, &settings, metrics.clone()));
         let archiver = Archiver::start(books.clone(), identity.hub_id.clone()).await?;
         let listings = Arc::new(Listings::new(books.clone(), identity.clone(), settings.fee_bps));
         let methods = Arc::new(Methods::new(&books, &identity, &metrics, rails.wallet_sales.as_ref()));
@@ -131,6 +133,7 @@ impl Replica {
             hot_wallet: rails.hot_wallet.clone(),
             routers: Arc::new(Routers::new(&settings, shutdown.in_flight.clone())),
             providers: Providers::new(listings.clone(), settings.provider_concurrency.get() as usize),
+            memory: memory.clone(),
             own_client: Client::danger_unguarded(),
             metrics: metrics.clone(),
             shutdown: shutdown.clone(),
@@ -144,6 +147,7 @@ impl Replica {
                 .wallet_sales
                 .as_ref()
                 .map(|sales| Payee { asset: sales.asset.clone(), pay_to: sales.pay_to }),
+            memory: memory.clone(),
             limits: Limits::new(&settings),
             metrics: metrics.clone(),
             shutdown: shutdown.clone(),
@@ -157,6 +161,7 @@ impl Replica {
             methods: methods.clone(),
             rails,
             guard,
+            memory,
             admin_key: secrets.admin_key,
             metrics: metrics.clone(),
             sign_ins: RateLimit::per_minute(SIGN_INS_PER_MINUTE, "There were too many attempts to sign in."),

@@ -96,8 +96,8 @@ impl Books {
 
     async fn compare_copies(&self, epoch: Bytes) -> Result<()> {
         // Copies are listed before keys, so a copy that is listed and has no key is of one that has ended.
-        let state_keys = self.store.state_keys().await?;
-        let mut stale: HashSet<&str> = state_keys.iter().filter_map(keys::hash_of_api_key_copy).collect();
+        let copies = self.store.keys(keys::API_KEY_COPIES).await?;
+        let mut stale: HashSet<&str> = copies.iter().filter_map(keys::hash_of_api_key_copy).collect();
         let mut cursor = None;
         loop {
             let page = self.database.list(&Filter::<ApiKey>::all(), cursor.as_deref(), KEYS_PER_PAGE).await?;

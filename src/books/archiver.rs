@@ -32,6 +32,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The running archiver. Dropping it stops it.
 pub struct Archiver {
+    books: Arc<Books>,
+    has_started: bool,
     peer: Rc<Peer>,
     tasks: Vec<JoinHandle<()>>,
 }
@@ -44,6 +46,8 @@ struct Rounds {
     trusted: Option<Head>,
     /// The last round found a disagreement, and has connected to the store anew.
     is_second_look: bool,
+    /// Whether the database is known not to be a copy. That is asked again once it has been away.
+    has_checked_origin: bool,
     last_up_to_date: Instant,
 }
 
@@ -59,16 +63,26 @@ enum Round {
 impl Archiver {
     /// Returns once the ledger store agrees with the archive.
     pub async fn start(books: Arc<Books>, hub_id: HubId) -> Result<Self> {
+        books.database.list_keys_of_earlier_format(books.now_ms()).await?;
         let peer = Rc::new(Peer::new(books.clone()));
         let beating = peer.clone();
         let heartbeat = tokio::task::spawn_local(async move { beating.keep_beating().await });
-        let mut archiver = Self { peer: peer.clone(), tasks: vec![heartbeat] };
-        let mut rounds =
-            Rounds { books, hub_id, peer, trusted: None, is_second_look: false, last_up_to_date: Instant::now() };
+        let mut archiver =
+            Self { books: books.clone(), has_started: false, peer: peer.clone(), tasks: vec![heartbeat] };
+        let mut rounds = Rounds {
+            books,
+            hub_id,
+            peer,
+            trusted: None,
+            is_second_look: false,
+            has_checked_origin: false,
+            last_up_to_date: Instant::now(),
+        };
         if let Err(refusal) = rounds.first_check().await {
             archiver.stop().await;
             return Err(refusal);
         }
+        archiver.has_started = true;
         archiver.tasks.push(tokio::task::spawn_local(rounds.run()));
         Ok(archiver)
     }
@@ -77,6 +91,9 @@ impl Archiver {
     pub async fn stop(self) {
         self.tasks.iter().for_each(JoinHandle::abort);
         let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.peer.leave()).await;
+        if self.has_started {
+            let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.books.note_clean_stop()).await;
+        }
     }
 }
 
@@ -175,6 +192,7 @@ impl Rounds {
         let Books { store, database, metrics, .. } = &*self.books;
         let cursor = within(CURSOR_TIMEOUT, database.cursor()).await;
         metrics.database_up.set(cursor.is_ok().into());
+        self.has_checked_origin &= cursor.is_ok();
         // This comes before the store is asked, so that a replica that cannot reach Redis still hands in.
         if let Some(cursor) = cursor.as_ref().ok().filter(|cursor| !self.peer.is_ready_for(cursor.epoch)) {
             within(ROUND_TIMEOUT, self.peer.prepare_for(cursor.epoch)).await?;
@@ -186,6 +204,12 @@ impl Rounds {
         metrics.archive_lag_entries.set(head.seq - head.archived);
         let cursor = cursor?;
         self.check_ownership(&head)?;
+        if !self.has_checked_origin {
+            let is_vouched_for = head.epoch > 0 && head.epoch >= cursor.opened_epoch && head.seq >= cursor.seq;
+            within(CURSOR_TIMEOUT, self.books.check_origin(is_vouched_for)).await?;
+            self.has_checked_origin = true;
+            return Ok(Round::Again);
+        }
         if is_open(&head, &cursor)
             && let Some(round) = within(ROUND_TIMEOUT, self.archive(&head, &cursor)).await?
         {

@@ -8,7 +8,9 @@ use super::recovery::restore_mark;
 use crate::database::Database;
 use crate::database::meta::Meta;
 use crate::database::recovery::HandedInKind;
+use crate::database::results::SavedResult;
 use crate::error::{Error, Result};
+use crate::ids::Account;
 use crate::ledger::hold::Stage;
 use crate::ledger::idempotency::OUTCOME_KEPT_MS;
 use crate::ledger::{delivery, keys};
@@ -84,16 +86,20 @@ pub async fn entries_in_copy(copy: &Database) -> Result<i64> {
 
 /// Carries a stopped hub's pending jobs and kept replies over to `copy`.
 pub async fn carry_over(embedded: Embedded, copy: &Database) -> Result<()> {
-    let timed_keys = embedded.timed_keys().map_err(unreadable)?;
     let store = Store::Embedded(embedded.into());
     let epoch = copy.cursor().await?.opened_epoch;
-    let holds = HeldNow::read(store.unchecked_holds().await.map_err(unreadable)?).holds;
+    let HeldNow { holds, marks } = HeldNow::read(store.unchecked_holds().await.map_err(unreadable)?);
     let jobs = holds.iter().filter(|hold| matches!(hold.stage(), Stage::Pending(_) | Stage::Polling { .. }));
     copy.hand_in(&jobs.map(|hold| hold_to_hand_in(hold, epoch)).collect::<Vec<_>>()).await?;
-    for key in timed_keys {
-        let Some(charge) = keys::charge_of_reply(&key) else { continue };
-        if let Some(kept) = store.get(key).await.map_err(unreadable)? {
-            copy.save_result(&charge, &delivery::unpack_reply(kept).reply, store.now_ms() + OUTCOME_KEPT_MS).await?;
+    let replies = store.keys(keys::REPLIES).await.map_err(unreadable)?;
+    let kept = replies.into_iter().filter_map(|key| Some((keys::charge_of_reply(&key)?, key)));
+    let undelivered = marks.into_iter().map(|mark| (mark.charge.clone(), keys::delivery_mark(&mark.charge)));
+    for (charge, key) in kept.chain(undelivered) {
+        let reply = store.get(key).await.map_err(unreadable)?.map(|stored| delivery::unpack(stored).reply);
+        if let Some(reply) = reply.filter(|reply| !reply.is_empty()) {
+            let expires_at_ms = store.now_ms() + OUTCOME_KEPT_MS;
+            copy.save_result(SavedResult { charge: &charge, buyer: &Account::hub(), reply: &reply, expires_at_ms })
+                .await?;
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::ledger::counter::Counter;
 use crate::ledger::entry::Change;
 use crate::ledger::refund::RefundTerms;
 use crate::ledger::token::{Token, TokenState};
-use crate::ledger::{Charge, Entry, keys};
+use crate::ledger::{Charge, Entry, Outcome, keys};
 use crate::money::Amount;
 use crate::store::StoreError;
 
@@ -57,11 +57,21 @@ fn unconfirmed() -> Error {
 
 impl Books {
     async fn apply(&self, command: &Command) -> Result<Recorded> {
-        match self.writer.apply(command.batch()).await {
-            Ok(outcome) => command.conclude(&outcome),
-            Err(StoreError::Unknown(_)) => Err(unconfirmed()),
-            Err(unreachable) => Err(unreachable.into()),
+        for _ in 0..ATTEMPTS_MAX {
+            let own = command.batch();
+            let mut batch = self.recall_for(&own).await?;
+            let recalling = batch.ops.len();
+            batch.ops.extend(own.ops);
+            return match self.writer.apply(batch).await {
+                // Something was retired or recalled meanwhile.
+                Ok(Outcome::Refused { op, .. }) if op < recalling => continue,
+                Ok(Outcome::Refused { op, found }) => command.conclude(&Outcome::Refused { op: op - recalling, found }),
+                Ok(applied) => command.conclude(&applied),
+                Err(StoreError::Unknown(_)) => Err(unconfirmed()),
+                Err(unreachable) => Err(unreachable.into()),
+            };
         }
+        Err(Error::new(Code::Unavailable, "The ledger is busy with its upkeep. Try again.").retry_after_ms(1000))
     }
 
     /// Returns only once the database has the entry too.
@@ -105,7 +115,9 @@ impl Books {
                 self.flush().await?;
             }
             let unarchived = (read.seq - self.archived_seq()).max(0);
+            let turn = self.lookups.turn(quota.account).await?;
             let room = quota.max as i64 - self.database.count(&quota.counted).await? as i64 - unarchived;
+            drop(turn);
             let no_room = Error::new(Code::Conflict, "");
             match self.commit(&command.clone().counted(counter.clone(), made_so_far + room, no_room)).await {
                 Err(refusal) if refusal.code == Code::Conflict && room <= 0 && unarchived == 0 => break,
@@ -127,7 +139,11 @@ impl Books {
     ) -> Result<Token> {
         let mut attempts_left = ATTEMPTS_MAX;
         loop {
-            let stored = self.store.get(keys::token(id)).await?.ok_or_else(|| Error::not_found("token", id))?;
+            let stored = self
+                .live_or_retired(&[keys::token(id)])
+                .await?
+                .remove(0)
+                .ok_or_else(|| Error::not_found("token", id))?;
             let before: Token = decode(&stored)?;
             let mut token = before.clone();
             change(&mut token)?;
@@ -138,10 +154,11 @@ impl Books {
             if before.state == TokenState::Revoked {
                 return Err(Error::new(Code::Conflict, "The token is revoked, and that is final. Make a new one."));
             }
-            let command = Command::change_token(stored, token.clone(), self.now_ms()).by(describe(&before, &token));
             // An account that pauses a token again takes away its parent's right to resume it.
             let is_firmer = token.state != before.state || before.paused_by_token && !token.paused_by_token;
             let is_stop = is_firmer && token.state != TokenState::Active;
+            let make = if is_stop { Command::stop_token } else { Command::change_token };
+            let command = make(stored, token.clone(), self.now_ms()).by(describe(&before, &token));
             match if is_stop { self.commit_stop(&command).await } else { self.commit(&command).await } {
                 Err(raced) if raced.code == Code::Conflict && attempts_left > 0 => attempts_left -= 1,
                 committed => return committed.map(|_| token),
@@ -154,10 +171,10 @@ impl Books {
         let Refunded { charge_id, charge, id, amount, by_operator, reason, change } = refund;
         let mut attempts_left = ATTEMPTS_MAX;
         loop {
-            let [earlier, is_id_used] = self.values([keys::refunded(charge_id), keys::once(&id)]).await?;
-            if is_id_used.is_some()
-                && let Some(first) = self.entry(&id).await?
-            {
+            let mut read = self.live_or_retired(&[keys::refunded(charge_id), keys::once(&id)]).await?;
+            let is_id_used = read.pop().flatten().is_some();
+            let earlier = read.pop().flatten();
+            if is_id_used && let Some(first) = self.entry(&id).await? {
                 return Ok(first);
             }
             let earlier = Counter::amount(earlier.as_ref());

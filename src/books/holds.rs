@@ -8,15 +8,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Books;
+use super::{Books, DeliveryGuard};
 use crate::clock::MINUTE_MS;
 use crate::error::{Code, Error, Result};
 use crate::ids::EntryId;
-use crate::json::decode;
-use crate::ledger::delivery;
+use crate::ledger::delivery::{self, Copy};
 use crate::ledger::hold::{MARGIN_MS, Move};
-use crate::ledger::idempotency::{IdempotencyKey, KeyRecord};
-use crate::ledger::{Batch, Entry, Hold, Outcome, keys};
+use crate::ledger::{Batch, Entry, Hold, Outcome};
 use crate::metrics::usdc;
 use crate::store::{StoreError, StoreResult, Writer};
 
@@ -39,17 +37,6 @@ struct Sent {
     outcome: Option<Outcome>,
     /// An earlier attempt may have been applied.
     may_have_run: bool,
-}
-
-pub struct Captured {
-    /// The buyer has more replies kept than its quota, so this one is dropped once it has been delivered.
-    pub is_over_quota: bool,
-}
-
-/// An idempotency key's record, and the hold that it named, read at one instant.
-pub struct KeyStatus {
-    pub record: Option<Bytes>,
-    pub hold: Option<Hold>,
 }
 
 /// The holds of this replica's streams. The journal does not have them, so they are handed in at a recovery.
@@ -131,33 +118,65 @@ impl Holds {
         self.apply(hold.release(cause, self.books.now_ms())).await
     }
 
-    /// Charges `entry`. `reply` is kept with it, for repeats.
-    pub async fn capture(&self, hold: &Hold, entry: &Entry, reply: Option<&[u8]>) -> Result<Captured> {
-        let batch = || {
+    /// Charges `entry`, which has no result to deliver.
+    pub async fn capture(&self, hold: &Hold, entry: &Entry) -> Result<()> {
+        let sent = self.send(|| hold.capture(entry)).await;
+        self.conclude_capture(entry, sent).await
+    }
+
+    /// Charges `entry`, and stores its result with it. `reply` is as `Reply::to_stored` wrote it.
+    pub async fn capture_result(&self, hold: &Hold, entry: &Entry, reply: Bytes) -> Result<DeliveryGuard> {
+        let outbox = &self.books.outbox;
+        let batch = |copy| {
             let mut batch = hold.capture(entry);
-            if let Some(reply) = reply {
-                delivery::keep_reply(&mut batch, entry, &hold.buyer, reply);
-            }
+            delivery::add_result(&mut batch, entry, &reply, copy);
             batch
         };
-        let Sent { outcome, may_have_run } = self.send(batch).await;
-        let is_over_quota = match outcome {
-            Some(Outcome::Applied(counters)) => {
-                reply.is_some() && counters.last().is_some_and(|used| delivery::is_over_quota(*used))
+        let mut copy = outbox.plan(entry, &reply);
+        let mut sent = self.send(|| batch(copy)).await;
+        // The hold's own guard comes first, so any other refusal is for lack of room.
+        if copy == Copy::Apart && matches!(sent.outcome, Some(Outcome::Refused { op: 1.., .. })) {
+            outbox.unplan(&reply, std::mem::replace(&mut copy, Copy::Nowhere));
+            let Sent { outcome, may_have_run } = self.send(|| batch(copy)).await;
+            sent = Sent { outcome, may_have_run: may_have_run || sent.may_have_run };
+        }
+        if let Err(failure) = self.conclude_capture(entry, sent).await {
+            outbox.unplan(&reply, copy);
+            // The buyer is told to look the charge up, so if there is one, its result must be there too.
+            if failure.code == Code::OutcomeUnknown {
+                drop(outbox.guard(entry, reply));
             }
+            return Err(failure);
+        }
+        Ok(outbox.guard_marked(entry, reply, copy))
+    }
+
+    /// Charges `entry`, whose result has been lost. It gets a mark with no copy, which leads to a refund.
+    pub async fn capture_lost_result(&self, hold: &Hold, entry: &Entry) -> Result<()> {
+        let batch = || {
+            let mut batch = hold.capture(entry);
+            delivery::add_result(&mut batch, entry, &[], Copy::InMark);
+            batch
+        };
+        self.conclude_capture(entry, self.send(batch).await).await
+    }
+
+    async fn conclude_capture(&self, entry: &Entry, Sent { outcome, may_have_run }: Sent) -> Result<()> {
+        match outcome {
+            Some(Outcome::Applied(_)) => {}
             None if may_have_run => return Err(unconfirmed(&entry.id)),
             // The hold is gone. Only the journal can tell our own earlier attempt from an expiry.
-            Some(_) if may_have_run && Box::pin(self.is_journaled(&entry.id)).await? => false,
+            Some(_) if may_have_run && Box::pin(self.is_journaled(&entry.id)).await? => {}
             _ => {
                 let message = "The ledger could not record the call, so its result is withheld. Try again.";
                 return Err(Error::uncharged(Code::Unavailable, message).retry_after_ms(1000));
             }
-        };
+        }
         if let Some(charge) = entry.charge() {
             self.books.metrics.charged_usdc.inc_by(usdc(charge.amount));
             self.books.metrics.fees_usdc.inc_by(usdc(charge.fee));
         }
-        Ok(Captured { is_over_quota })
+        Ok(())
     }
 
     async fn is_journaled(&self, id: &EntryId) -> Result<bool> {
@@ -182,24 +201,9 @@ impl Holds {
         OpenStream { streams, id: stream.id.clone() }
     }
 
-    pub async fn key_record(&self, key: &IdempotencyKey) -> Result<Option<Bytes>> {
-        Ok(self.books.store.get(key.store_key()).await?)
-    }
-
-    pub async fn key_status(&self, key: &IdempotencyKey, hold: &EntryId) -> Result<KeyStatus> {
-        let [record, hold] = self.books.values([key.store_key(), keys::hold(hold)]).await?;
-        Ok(KeyStatus { record, hold: hold.map(Hold::read).transpose()? })
-    }
-
     /// Keeps the call's reply from being dropped before this repeat has read it.
     pub async fn note_waiting_repeat(&self, hold: &EntryId) {
         let _ =
             self.writer.apply(delivery::note_waiting_repeat(hold, self.books.now_ms() + WAITING_NOTE_KEPT_MS)).await;
-    }
-}
-
-impl KeyStatus {
-    pub fn parse(record: Option<&Bytes>) -> Result<Option<KeyRecord>> {
-        record.map(|record| decode(record)).transpose()
     }
 }

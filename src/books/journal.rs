@@ -10,13 +10,11 @@ use crate::database::recovery::{HandedIn, HandedInKind};
 use crate::digest::Digest;
 use crate::ids::{EntryId, EntryKind};
 use crate::json::json_text;
-use crate::ledger::replay::Replay;
 use crate::ledger::{Entry, Event};
 use crate::store::Chunk;
 
 const CHUNKS_PER_ROUND: usize = 1000;
 const ENTRIES_PER_ROUND: usize = 10_000;
-const ENTRIES_PER_PAGE: i64 = 2000;
 const ID_MAX_BYTES: usize = 64;
 
 /// What one round of archiving did.
@@ -27,20 +25,6 @@ pub(super) enum Drained {
     Overtaken,
     /// The store's journal is not the one that has been archived so far.
     Diverged,
-}
-
-/// A replay, and how far it has read the archive.
-pub(super) struct Replaying {
-    pub replay: Replay,
-    pub seq: i64,
-    /// The first number of each stretch that the archive lacks.
-    pub gaps: Vec<i64>,
-}
-
-impl Replaying {
-    pub fn new(keep_after_ms: i64) -> Self {
-        Self { replay: Replay::new(keep_after_ms), seq: 0, gaps: Vec::new() }
-    }
 }
 
 /// The entry in a journal line, or why there is none.
@@ -156,26 +140,5 @@ impl Books {
                 tracing::error!(seq, entry = &*entry.id, cause, "a journal line was set aside, and has no effect");
             }
         }
-    }
-
-    /// Replays the archive further, up to the entry `last_seq`.
-    pub(super) async fn replay_to(&self, replaying: &mut Replaying, last_seq: i64) -> sqlx::Result<()> {
-        while replaying.seq < last_seq {
-            let wanted = ENTRIES_PER_PAGE.min(last_seq - replaying.seq);
-            let mut page = self.database.entries_after(replaying.seq, wanted).await?;
-            page.retain(|archived| archived.seq <= last_seq);
-            if page.is_empty() {
-                replaying.gaps.push(replaying.seq + 1);
-                replaying.seq = last_seq;
-            }
-            for archived in page {
-                if archived.seq != replaying.seq + 1 {
-                    replaying.gaps.push(replaying.seq + 1);
-                }
-                replaying.replay.apply(&archived.entry);
-                replaying.seq = archived.seq;
-            }
-        }
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -131,6 +132,7 @@ impl Peer {
             }
             sightings.insert(replica.id, Sighting { beats: replica.beats, missed });
         }
+        self.books.replicas.store(sightings.len(), Ordering::Relaxed);
         Ok(sightings)
     }
 }

@@ -13,6 +13,14 @@ use crate::store::StoreError;
 pub(super) const AWAIT_ARCHIVE: Duration = Duration::from_secs(8);
 const READINESS_TIMEOUT: Duration = Duration::from_millis(1500);
 
+const STORE_IS_FULL: &str = "Redis is out of memory, so new calls are refused. Raise its `maxmemory`.";
+
+/// The state of a replica that can take requests. Each is `ok`, or says what is wrong.
+pub struct Readiness {
+    pub archive: String,
+    pub store: &'static str,
+}
+
 #[derive(Default)]
 pub(super) struct Progress {
     state: Mutex<State>,
@@ -162,20 +170,25 @@ impl Books {
         self.progress.wait_for_entry(now.epoch, now.seq, patience).await
     }
 
-    /// Whether this replica should be sent calls. If so, gives the state of the archive; if not, the cause.
+    /// Whether this replica should be sent requests, or the cause why not.
     ///
-    /// A database that is away does not make a replica unready, since calls on pay tokens go on without it.
-    pub async fn readiness(&self) -> Result<String, String> {
+    /// A database that is away does not make a replica unready, since calls on pay tokens go on without it. Nor does a
+    /// store that is full: all replicas would be unready together, and no one could revoke a token.
+    pub async fn readiness(&self) -> Result<Readiness, String> {
         let last_error = self.progress.state.lock().last_error.clone();
         if let Some(blocked) = last_error.as_ref().filter(|blocked| !blocked.cause.may_pass_by_itself()) {
             return Err(blocked.message.clone());
         }
         let probe = async {
             self.store.head().await?;
-            self.store.read(&[]).await
+            self.store.read(&[]).await?;
+            self.store.memory().await
         };
         match tokio::time::timeout(READINESS_TIMEOUT, probe).await {
-            Ok(Ok(_)) => Ok(last_error.map_or_else(|| "ok".into(), |blocked| blocked.message)),
+            Ok(Ok(memory)) => Ok(Readiness {
+                archive: last_error.map_or_else(|| "ok".into(), |blocked| blocked.message),
+                store: if memory.is_full { STORE_IS_FULL } else { "ok" },
+            }),
             Ok(Err(cause)) => Err(format!("the ledger store is unusable: {cause}.")),
             Err(_) => Err("the ledger store, Redis, does not answer.".into()),
         }

@@ -13,6 +13,7 @@ use crate::ledger::allowance::Allowance;
 use crate::ledger::counter::Counter;
 use crate::ledger::delivery::Mark;
 use crate::ledger::funds::Funds;
+use crate::ledger::retirement::has_ended;
 use crate::ledger::token::{Ancestry, Lineage, Token};
 use crate::ledger::{Entry, Hold, Key, keys};
 use crate::money::Amount;
@@ -50,7 +51,7 @@ impl HeldNow {
         let mut held = Self::default();
         for stored in stored {
             if Mark::is_mark(&stored) {
-                held.marks.extend(decode(&stored).ok());
+                held.marks.extend(Mark::read(stored).ok());
             } else {
                 held.holds.extend(Hold::read(stored).ok());
             }
@@ -111,8 +112,8 @@ impl Books {
 
     /// What has been refunded of each charge.
     pub async fn refunded(&self, charges: impl IntoIterator<Item = &EntryId>) -> Result<Vec<Amount>> {
-        let read = self.store.read(&charges.into_iter().map(keys::refunded).collect::<Vec<_>>()).await?;
-        Ok(read.values.iter().map(|refunded| Counter::amount(refunded.as_ref())).collect())
+        let read = self.live_or_retired(&charges.into_iter().map(keys::refunded).collect::<Vec<_>>()).await?;
+        Ok(read.iter().map(|refunded| Counter::amount(refunded.as_ref())).collect())
     }
 
     pub async fn hold(&self, id: &EntryId) -> Result<Option<Hold>> {
@@ -129,11 +130,11 @@ impl Books {
         Ok(self.store.get(keys::pending_request(hold)).await?)
     }
 
-    async fn tokens(&self, ids: &[TokenId]) -> Result<Vec<Arc<Token>>> {
+    pub(super) async fn tokens(&self, ids: &[TokenId]) -> Result<Vec<Arc<Token>>> {
         let mut tokens = Vec::new();
         for page in ids.chunks(KEYS_PER_READ) {
-            let read = self.store.read(&page.iter().map(keys::token).collect::<Vec<_>>()).await?;
-            for record in read.values.into_iter().flatten() {
+            let read = self.live_or_retired(&page.iter().map(keys::token).collect::<Vec<_>>()).await?;
+            for record in read.into_iter().flatten() {
                 tokens.push(Arc::new(decode(&record)?));
             }
         }
@@ -152,25 +153,36 @@ impl Books {
         Ok(tokens)
     }
 
-    /// Nothing if the store has no such token of this account.
+    /// Nothing if there is no such token of this account.
     pub async fn lineage(&self, account: &Account, id: &TokenId) -> Result<Option<Lineage>> {
         let wanted =
             [keys::stopped(account), keys::self_stopped(account), keys::lineage_version(account), keys::token(id)];
         let [suspended, stopped, version, record] = self.values(wanted).await?;
-        let token = record.map(|record| decode::<Token>(&record)).transpose()?;
+        let token = match record {
+            Some(record) => Some(Arc::new(decode::<Token>(&record)?)),
+            None => {
+                let _turn = self.lookups.turn(account).await?;
+                self.tokens(std::slice::from_ref(id)).await?.pop()
+            }
+        };
         let Some(token) = token.filter(|token| token.account == *account) else { return Ok(None) };
         let ancestors = self.tokens(&token.ancestors).await?;
         if ancestors.len() != token.ancestors.len() {
             return Err(Error::internal(format_args!("an ancestor of {id} is missing")));
         }
-        let ancestry = std::iter::once(Arc::new(token)).chain(ancestors).collect();
+        let ancestry = std::iter::once(token).chain(ancestors).collect();
         Ok(Some(Lineage { ancestry, is_stopped: suspended.is_some() || stopped.is_some(), version }))
     }
 
     /// The lineage of a token whose JWT is valid. If the store has no record of it, the token is refused.
     pub async fn lineage_of_bearer(&self, account: &Account, id: &TokenId) -> Result<Lineage> {
-        let message = "The hub has no budget for this token. Ask the account's owner for a new one.";
-        self.lineage(account, id).await?.ok_or_else(|| Error::uncharged(Code::TokenRevoked, message))
+        let message = "This token has ended, or the hub has no budget for it. Ask the account's owner for a new one.";
+        let lineage = match self.lineage(account, id).await {
+            // Only a token that has ended is looked for in the database.
+            Err(failure) if failure.is_database_away() => None,
+            lineage => lineage?,
+        };
+        lineage.ok_or_else(|| Error::uncharged(Code::TokenRevoked, message))
     }
 
     /// One for each ancestry. None of them may be empty.
@@ -180,7 +192,10 @@ impl Books {
             wanted.push(keys::funds(&ancestry[0].account));
             wanted.extend(ancestry.iter().map(|token| keys::used(&token.id)));
         }
-        let values = self.store.read(&wanted).await?.values;
+        let mut values = self.store.read(&wanted).await?.values;
+        if self.has_any_retired(ancestries).await? {
+            values = self.live_or_retired(&wanted).await?;
+        }
         let mut counters = values.iter().map(|value| Counter::read(value.as_ref()));
         let use_of = |ancestry: &Arc<Ancestry>| {
             let funds = Funds::from(counters.next().unwrap_or_default());
@@ -188,6 +203,14 @@ impl Books {
             TokenUse { allowance: Allowance::new(ancestry, funds, &used, self.now_ms()), used }
         };
         Ok(ancestries.iter().map(use_of).collect())
+    }
+
+    /// Asked after their counters were read, so that none can have retired unnoticed.
+    async fn has_any_retired(&self, ancestries: &[Arc<Ancestry>]) -> Result<bool> {
+        let has_ended = |ancestry: &&Arc<Ancestry>| ancestry.iter().any(|token| has_ended(token, self.now_ms()));
+        let ended = ancestries.iter().filter(has_ended).flat_map(|ancestry| ancestry.iter());
+        let records: Vec<_> = ended.map(|token| keys::token(&token.id)).collect();
+        Ok(!records.is_empty() && self.store.read(&records).await?.values.contains(&None))
     }
 
     pub async fn allowance(&self, ancestry: Arc<Ancestry>) -> Result<Allowance> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Books;
-use super::journal::{Drained, Replaying, parse_line, set_aside};
+use super::journal::{Drained, parse_line, set_aside};
 use super::peers::Peer;
 use super::progress::Blocked;
 use crate::clock::MINUTE_MS;
@@ -22,13 +22,14 @@ use crate::database::meta::Meta;
 use crate::database::recovery::{HandedIn, HandedInKind};
 use crate::digest::Digest;
 use crate::ids::{Account, EntryId, EntryKind, HubId};
-use crate::json::{decode, json_text};
+use crate::json::json_text;
 use crate::ledger::batch::Cell;
 use crate::ledger::delivery::Mark;
 use crate::ledger::entry::Change;
 use crate::ledger::hold::Stage;
+use crate::ledger::key_filter::{Filter, minute_of};
 use crate::ledger::payout::{Payout, PayoutState};
-use crate::ledger::replay::Replay;
+use crate::ledger::token::TokenState;
 use crate::ledger::{Entry, Event, Hold, Key, keys};
 use crate::store::{FORMAT, Head, StoreError};
 
@@ -136,14 +137,18 @@ impl Recovery<'_> {
         old_holds: &[Bytes],
     ) -> Result<Option<Cursor>, Blocked> {
         let books = self.books;
-        let mut replaying = Replaying::new(books.now_ms());
+        let mut replaying = books.replay_from_checkpoint(from.seq).await?;
         books.replay_to(&mut replaying, from.seq).await?;
         if let Some(gap) = replaying.gaps.first() {
             return Err(Blocked::mismatch(format!(
                 "Entry {gap} is missing from the journal, so the ledger cannot be rebuilt. Restore the database."
             )));
         }
-        let missing = self.missing_entries(from, handed_in, &replaying.replay);
+        let mut filter = books.database.key_filter(books.now_ms()).await?;
+        let missing = self.missing_entries(from, handed_in, &filter).await?;
+        for Numbered { entry, .. } in &missing {
+            entry.keys.iter().for_each(|key| filter.add(key.short_hash(), minute_of(entry.at_ms)));
+        }
         let supplied = missing.len();
         let Some(cursor) = books.archive(from, missing).await? else { return Ok(None) };
         books.metrics.entries_handed_in.inc_by(supplied as u64);
@@ -154,10 +159,15 @@ impl Recovery<'_> {
         let mut replay = replaying.replay;
         let unreadable = |_| Blocked::mismatch("An open hold cannot be read, so the ledger cannot be rebuilt.");
         for item in handed_in.iter().filter(|item| item.kind == HandedInKind::Hold) {
-            replay.add_hold(&Hold::read(item.body.clone().into()).map_err(unreadable)?);
+            let hold = Hold::read(item.body.clone().into()).map_err(unreadable)?;
+            if !books.is_any_archived(hold.idempotency_keys(), &filter).await? {
+                replay.add_hold(&hold);
+            }
         }
         replay.reopen_holds().map_err(unreadable)?;
-        let cells = replay.cells.into_iter().chain(recent_marks(old_holds, books.now_ms())).collect();
+        replay.count_token_bytes();
+        let buckets = filter.into_buckets().map(|(key, value)| (key, Cell { value, expires_at_ms: 0 }));
+        let cells = replay.cells.into_iter().chain(buckets).chain(recent_marks(old_holds, books.now_ms())).collect();
         let head = Head {
             format: FORMAT,
             owner: self.hub_id.to_string(),
@@ -180,21 +190,38 @@ impl Recovery<'_> {
     }
 
     /// The entries that were handed in, numbered to follow the archive.
-    fn missing_entries<'a>(&self, cursor: &Cursor, handed_in: &'a [HandedIn], replay: &Replay) -> Vec<Numbered<'a>> {
+    async fn missing_entries<'a>(
+        &self,
+        cursor: &Cursor,
+        handed_in: &'a [HandedIn],
+        filter: &Filter,
+    ) -> sqlx::Result<Vec<Numbered<'a>>> {
         let now_ms = self.books.now_ms();
-        let numbered = |(seq, item): (i64, &'a HandedIn)| {
+        let mut missing = Vec::new();
+        for (seq, item) in (cursor.seq + 1..).zip(handed_in.iter().filter(|item| item.kind == HandedInKind::Entry)) {
             let line = item.body.as_bytes();
             // Its replica was taken for dead in an earlier recovery, so the ledger has moved on without it.
             let is_late = item.epoch < cursor.opened_epoch;
-            match parse_line(line) {
-                Ok((entry, _)) if is_late && !replay.admits_late(&entry) => {
+            missing.push(match parse_line(line) {
+                Ok((entry, _)) if is_late && !self.admits_late(&entry, filter).await? => {
                     set_aside(seq, line, "it was handed in too late to be applied".into(), now_ms)
                 }
                 Ok((entry, body)) => Numbered { seq, entry, body: body.into(), name_in_store: None },
                 Err(cause) => set_aside(seq, line, cause, now_ms),
-            }
-        };
-        (cursor.seq + 1..).zip(handed_in.iter().filter(|item| item.kind == HandedInKind::Entry)).map(numbered).collect()
+            });
+        }
+        Ok(missing)
+    }
+
+    /// A charge can be added late, unless its key has bought the call again. So can a stop. Anything else might undo a
+    /// later change.
+    async fn admits_late(&self, entry: &Entry, filter: &Filter) -> sqlx::Result<bool> {
+        Ok(match &entry.event {
+            Event::Charge(_) => !self.books.is_any_archived(&entry.keys, filter).await?,
+            Event::Stop { stopped, .. } => *stopped,
+            Event::Token { token, .. } => token.state == TokenState::Revoked,
+            _ => false,
+        })
     }
 
     /// After a restore the hub is stopped, and each open payout must be approved anew: it may have been paid since.
@@ -248,7 +275,7 @@ fn is_among(item: &HandedIn, stored_holds: &[Bytes]) -> bool {
 /// The journal does not have the marks of undelivered results, so a rebuild takes over those that the store still had.
 fn recent_marks(stored_holds: &[Bytes], now_ms: i64) -> impl Iterator<Item = (Key, Cell)> {
     stored_holds.iter().filter(|stored| Mark::is_mark(stored)).filter_map(move |stored| {
-        let mark = decode::<Mark>(stored).ok().filter(|mark| mark.overdue_at_ms + MARKS_CARRIED_FOR_MS > now_ms)?;
+        let mark = Mark::read(stored.clone()).ok().filter(|mark| mark.overdue_at_ms + MARKS_CARRIED_FOR_MS > now_ms)?;
         Some((keys::delivery_mark(&mark.charge), Cell { value: stored.clone(), expires_at_ms: 0 }))
     })
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde_json::Value;
 
 use super::context::WorkerContext;
+use super::prepare::{self, Hashes};
 use super::quote::{Quote, unknown_service};
 use super::repeat::{self, Earlier, FirstOutcome, Repeat};
 use super::sale::{Purchase, Sale};
@@ -20,7 +22,7 @@ use crate::clock::DAY_MS;
 use crate::database::tables::Approval;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ids::EntryId;
+use crate::ids::{Account, EntryId};
 use crate::ledger::idempotency::{self, WantedKey};
 use crate::ledger::order::{AbovePerCall, Order, Refusal, ServiceGuard};
 use crate::ledger::token::check_live;
@@ -65,8 +67,8 @@ enum Attempt<'a> {
 pub(super) async fn admit<'a>(context: &'a WorkerContext, call: &'a Call, id: &EntryId) -> Result<Admitted<'a>> {
     call.idempotency_key.as_deref().map_or(Ok(()), idempotency::check_key)?;
     let listing = context.listings.catalog.get(&call.service);
-    let request = call.target.hash(&call.service);
-    let fingerprint = call.target.fingerprint(request, listing.as_deref());
+    let Hashes { request, fingerprint } =
+        prepare::hashes(&call.target, &call.service, listing.clone(), &call.memory).await?;
     let (payment, unreadable_payment) = match context.methods.read(&call.tender, &call.resource_path).await {
         Err(refusal) if refusal.code == Code::PaymentInvalid => (None, Some(refusal)),
         payment => (payment?, None),
@@ -100,10 +102,18 @@ impl<'a> Admission<'a, '_> {
     async fn hold(&mut self, mut listing: Option<Arc<Listing>>) -> Result<Admitted<'a>> {
         let mut is_current = false;
         for _ in 0..ATTEMPTS_MAX {
-            let attempt = match self.purchase(listing.as_ref()) {
+            let attempt = match self.purchase(listing.as_ref()).await {
                 Ok(purchase) => self.try_to_hold(purchase).await?,
                 // This replica's catalog may be a moment behind.
-                Err(_) if !is_current => Attempt::WithCurrentListing,
+                Err(refusal) if !is_current => {
+                    let current = Box::pin(self.context.listings.current(&self.call.service)).await?;
+                    let revision_of =
+                        |listing: &Option<Arc<Listing>>| listing.as_ref().map(|known| known.revision.id.clone());
+                    if revision_of(&current) == revision_of(&listing) {
+                        return Err(refusal);
+                    }
+                    Attempt::WithCurrentListing
+                }
                 Err(refusal) => return Err(refusal),
             };
             match attempt {
@@ -120,11 +130,10 @@ impl<'a> Admission<'a, '_> {
     }
 
     /// Prices the call, and checks all that needs no store.
-    fn purchase(&self, listing: Option<&Arc<Listing>>) -> Result<Purchase<'a>> {
+    async fn purchase(&self, listing: Option<&Arc<Listing>>) -> Result<Purchase<'a>> {
         let Self { context, call, .. } = *self;
         let listing = listing.ok_or_else(|| unknown_service(&call.service))?;
-        let (quote, outgoing) =
-            context.quoter.resolve(listing, &call.target, call.tender.token().map(|claims| &claims.sub))?;
+        let (quote, outgoing) = context.quoter.resolve(listing, call).await?;
         if let Some(max) = call.max_price.filter(|max| quote.ceiling > *max) {
             let message = format!(
                 "The call can cost {}, above its `maxPrice` of {max}. Raise that, or choose a cheaper service.",
@@ -151,6 +160,7 @@ impl<'a> Admission<'a, '_> {
             return Ok(self.challenge(&purchase.quote, self.unreadable_payment.clone()));
         }
         let order = self.order(&purchase);
+        self.context.books.room.check_buyer(&order.buyer)?;
         let session = self.context.session(order.buyer.clone(), Some(self.call.service.clone())).await?;
         // A forged payment must not use up the provider's limits.
         if purchase.quote.has_provider_limits() {
@@ -167,6 +177,7 @@ impl<'a> Admission<'a, '_> {
             Err(Refusal::StaleService) => Ok(Attempt::WithCurrentListing),
             Err(Refusal::NoPass) => Ok(self.challenge(&purchase.quote, self.unreadable_payment.clone())),
             Err(Refusal::KeyTaken { index, record }) => Box::pin(self.repeat(purchase, index, record)).await,
+            Err(Refusal::KeyTraced { index, bucket }) => Box::pin(self.follow_trace(purchase, index, bucket)).await,
             Err(Refusal::NeedsApproval(above)) => Err(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await),
             Err(Refusal::Denied(refusal)) => Err(refusal),
             Err(other) => Err(Error::internal(format_args!("the session passed on {other:?}"))),
@@ -205,6 +216,21 @@ impl<'a> Admission<'a, '_> {
         Attempt::Done(Admitted::Answered(Answer::Unpaid(Box::new(challenge))))
     }
 
+    fn buyer(&self) -> Account {
+        self.payment.as_ref().map(|payment| payment.buyer()).unwrap_or_default()
+    }
+
+    /// The key at `index` seems to have been used, some time ago.
+    async fn follow_trace(&mut self, purchase: Purchase<'a>, index: usize, bucket: Bytes) -> Result<Attempt<'a>> {
+        match self.context.books.traced_use(&self.keys[index].key, &bucket, &self.buyer()).await? {
+            Some(record) => self.repeat(purchase, index, Some(record)).await,
+            None => {
+                self.keys[index].cleared_bucket = Some(bucket).filter(|bucket| !bucket.is_empty());
+                Ok(Attempt::Again)
+            }
+        }
+    }
+
     /// The key at `index` is taken by an earlier call.
     async fn repeat(&mut self, purchase: Purchase<'a>, index: usize, record: Option<Bytes>) -> Result<Attempt<'a>> {
         // Key 0 names the payment itself, and the others were chosen by a payer. Those may be repeated only once the
@@ -212,8 +238,13 @@ impl<'a> Admission<'a, '_> {
         if index > 0 {
             purchase.verify_outside_payment().await?;
         }
-        let repeat =
-            Repeat { context: self.context, key: &self.keys[index].key, timeout_ms: purchase.quote.timeout_ms() };
+        let buyer = &self.buyer();
+        let repeat = Repeat {
+            context: self.context,
+            key: &self.keys[index].key,
+            buyer,
+            timeout_ms: purchase.quote.timeout_ms(),
+        };
         let answered = |answer| Attempt::Done(Admitted::Answered(answer));
         Ok(match repeat.follow(record).await? {
             Earlier::Free(record) => {
@@ -238,44 +269,51 @@ impl<'a> Admission<'a, '_> {
         if !is_payer_known && !first.is_for(&**payment, self.call.idempotency_key.as_deref()).await {
             return Err(repeat::payer_unproven());
         }
-        Ok(repeat::answer(self.context, first).await)
+        Ok(repeat::answer(self.context, first, &self.call.memory).await)
     }
 
     async fn replay_or_refuse(&self, refusal: Error) -> Result<Answer> {
         let context = self.context;
         let key = &self.keys[0].key;
-        let Ok(record) = context.holds.key_record(key).await else { return Err(refusal) };
+        let buyer = &self.buyer();
+        let record = match context.books.key_use(key, buyer).await {
+            Ok(key_use) => key_use.record,
+            Err(unknown) if unknown.code == Code::OutcomeUnknown => return Err(unknown),
+            Err(_) => return Err(refusal),
+        };
         if let Some(claims) = self.call.tender.token().filter(|_| record.is_some()) {
             check_live(&context.books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry, context.now_ms())?;
         }
-        match (Repeat { context, key, timeout_ms: TIMEOUT_DEFAULT_MS }).follow(record).await? {
+        match (Repeat { context, key, buyer, timeout_ms: TIMEOUT_DEFAULT_MS }).follow(record).await? {
             Earlier::Done(first) => self.replay(*first, false).await,
             Earlier::Failed(error) => Err(error),
-            Earlier::Free(_) | Earlier::Pending(_) => Ok(self.refuse(refusal)),
+            Earlier::Free(_) | Earlier::Pending(_) => Ok(self.refuse(refusal).await),
         }
     }
 
     /// A refused payment is answered with a new challenge.
-    fn refuse(&self, refusal: Error) -> Answer {
+    async fn refuse(&self, refusal: Error) -> Answer {
         let Self { context, call, .. } = *self;
-        let listing = context.listings.catalog.get(&call.service).filter(|_| refusal.code == Code::PaymentInvalid);
-        match listing.and_then(|listing| context.quoter.resolve(&listing, &call.target, None).ok()) {
-            Some((quote, _)) => {
-                Answer::Unpaid(Box::new(context.quoter.challenge(&quote, &call.resource_path, Some(refusal))))
-            }
-            None => refusal.into(),
+        if let Some(listing) =
+            context.listings.catalog.get(&call.service).filter(|_| refusal.code == Code::PaymentInvalid)
+            && let Ok((quote, _)) = context.quoter.resolve(&listing, call).await
+        {
+            return Answer::Unpaid(Box::new(context.quoter.challenge(&quote, &call.resource_path, Some(refusal))));
         }
+        refusal.into()
     }
 
     /// Lists the call for the account's owner, and gives the refusal that says so.
     async fn ask_for_approval(&self, above: &AbovePerCall, quote: &Quote) -> Error {
         let Some(claims) = self.call.tender.token() else { return above.refusal(&above.call_id) };
         let now_ms = self.context.now_ms();
-        let arguments = match &self.call.target {
-            Target::Tool { arguments, .. } => arguments.to_string(),
-            Target::Route { method, path, body, .. } => {
-                format!("{method} {path} {}", String::from_utf8_lossy(&body[..body.len().min(ARGUMENTS_SHOWN_CHARS)]))
+        let payload = self.call.target.payload();
+        let start = String::from_utf8_lossy(&payload[..payload.len().min(4 * ARGUMENTS_SHOWN_CHARS)]);
+        let arguments = match &*self.call.target {
+            Target::Tool { .. } => {
+                serde_json::from_str::<Value>(&start).map_or_else(|_| start.to_string(), |whole| whole.to_string())
             }
+            Target::Route { method, path, .. } => format!("{method} {path} {start}"),
         };
         let wanted = Approval {
             account: claims.sub.clone(),

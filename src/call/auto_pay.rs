@@ -87,7 +87,7 @@ pub(super) async fn fail_after_paying(sale: Box<Sale<'_>>, failed: Failed) -> An
 async fn charge_cost(context: &WorkerContext, hold: &Hold) -> Result<Entry> {
     let Stage::Owed { entry, .. } = hold.stage() else { return Err(Error::internal("the hold owes nothing")) };
     let entry = Entry { at_ms: context.now_ms(), ..(**entry).clone() };
-    context.holds.capture(hold, &entry, None).await?;
+    context.holds.capture(hold, &entry).await?;
     Ok(entry)
 }
 

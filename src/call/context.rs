@@ -11,6 +11,7 @@ use crate::books::{Books, Holds, Listings};
 use crate::error::Result;
 use crate::identity::Identity;
 use crate::ids::{Account, ServiceId};
+use crate::memory::Budget;
 use crate::metrics::Metrics;
 use crate::payment::Methods;
 use crate::rails::HotWallet;
@@ -29,6 +30,7 @@ pub struct WorkerParts {
     pub providers: Providers,
     /// It has no address guard, and is used only to call the hub's own `/healthz`.
     pub own_client: Client,
+    pub memory: Arc<Budget>,
     pub metrics: Arc<Metrics>,
     pub shutdown: Shutdown,
 }

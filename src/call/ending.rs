@@ -30,24 +30,19 @@ pub(super) async fn charge(sale: Box<Sale<'_>>, reply: Reply, usage: &Usage) -> 
     }
     let unused = sale.hold.amount - charge.amount;
     let entry = sale.entry(charge);
-    let stored = (!entry.keys.is_empty()).then(|| reply.to_stored());
-    let guard = match (context.holds.capture(&sale.hold, &entry, stored.as_deref()).await, stored) {
-        (Ok(captured), Some(stored)) => context.books.outbox.guard_kept(&entry, stored, captured),
-        (Ok(_), None) => context.books.outbox.guard(&entry, &reply),
-        (Err(failure), _) => {
-            // The buyer is told to look the charge up, so if there is one, its result must be there too.
-            if failure.code == Code::OutcomeUnknown {
-                drop(context.books.outbox.guard(&entry, &reply));
-            }
-            // The hub has paid an outside service, and that cost is charged later even without this capture.
-            return Err(if sale.hold.moves_outside_money() { unconfirmed(&entry.id) } else { failure });
-        }
+    let is_worth_keeping = !entry.keys.is_empty() || entry.charge().is_some_and(|charge| !charge.amount.is_zero());
+    let captured = match is_worth_keeping {
+        true => context.holds.capture_result(&sale.hold, &entry, reply.to_stored()).await.map(Some),
+        false => context.holds.capture(&sale.hold, &entry).await.map(|()| None),
     };
+    // If the hub has paid an outside service, that cost is charged later even without this capture.
+    let guard =
+        captured.map_err(|failure| if sale.hold.moves_outside_money() { unconfirmed(&entry.id) } else { failure })?;
     let remaining = match sale.remaining {
         Some(beside_hold) => Some(beside_hold + unused),
         None => Box::pin(repeat::remaining_after(context, &entry)).await,
     };
-    Ok(Answer::Served(Box::new(Served { reply, entry: Some(entry), remaining, is_repeat: false, guard: Some(guard) })))
+    Ok(Answer::Served(Box::new(Served { reply, entry: Some(entry), remaining, is_repeat: false, guard })))
 }
 
 /// Charges a payment from outside the ledger, such as a wallet's.

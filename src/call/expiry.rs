@@ -12,7 +12,11 @@ pub(super) async fn last_question(context: &WorkerContext, hold: &Hold) -> Resul
     if !matches!(hold.stage(), Stage::Pending(_)) {
         return Ok(None);
     }
-    Ok(context.books.pending_request(&hold.id).await?.and_then(|request| pending::call_from(hold, &request)))
+    Ok(context
+        .books
+        .pending_request(&hold.id)
+        .await?
+        .and_then(|request| pending::call_from(hold, &request, context.memory.for_request(&hold.buyer))))
 }
 
 pub(super) async fn end(context: &WorkerContext, hold: Hold) -> Result<()> {

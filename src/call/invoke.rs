@@ -62,6 +62,7 @@ pub(super) async fn invoke(
     provider.report(listing.id(), buyer, health == Health::Down).await;
     match exchange {
         Ok(exchange) => Ok(Invoked { place: matches!(exchange, Exchange::Stream(..)).then_some(place), exchange }),
+        Err(Failure::NoRoom(refusal)) => Err(refusal.into_uncharged()),
         Err(Failure::Timeout) => {
             let message =
                 format!("The provider did not answer within {} ms. Try again.", listing.manifest().timeout_ms());
@@ -94,6 +95,7 @@ fn health_of(exchange: &Result<Exchange, Failure>) -> Health {
         Ok(Exchange::Mcp(Ok(result))) if result["isError"] != true => Health::Succeeded,
         Ok(Exchange::Mcp(answer)) if answer.challenge().is_some() => Health::Neutral,
         Ok(Exchange::Mcp(_)) | Err(Failure::TooLarge(_)) => Health::Failed,
+        Err(Failure::NoRoom(_)) => Health::Neutral,
         Err(_) => Health::Down,
     }
 }

@@ -7,6 +7,7 @@ mod ending;
 mod expiry;
 mod invoke;
 mod pending;
+mod prepare;
 mod quote;
 mod repeat;
 mod sale;
@@ -20,8 +21,9 @@ mod verdict;
 mod worker;
 
 pub use self::context::WorkerParts;
+pub use self::prepare::prepare;
 pub use self::quote::{ComingPrice, Quote, Quoter, unknown_service};
-pub use self::repeat::reply_expired;
+pub use self::repeat::read_again;
 pub use self::settlement::is_unknown_settlement;
 pub use self::test_call::TestCall;
 pub use self::top_up::{TopUp, ToppedUp};

@@ -1,5 +1,7 @@
 //! Jobs that a provider reports as pending: the hold stays, and each repeat asks again, one at a time.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::ending;
@@ -16,13 +18,14 @@ use crate::ids::{EntryId, ServiceId};
 use crate::ledger::Hold;
 use crate::ledger::hold::{Job, PENDING_MAX_MS, Stage};
 use crate::ledger::idempotency::IdempotencyKey;
+use crate::memory::Memory;
 use crate::payment::{Backing, Tender};
 
 /// What the hub needs to ask about a job by itself.
 #[derive(Serialize, Deserialize)]
 struct Question {
     service: ServiceId,
-    target: Target,
+    target: Arc<Target>,
     key: String,
 }
 
@@ -106,8 +109,12 @@ pub(super) async fn take_turn<'a>(
 }
 
 /// The call that asks about a job, from the request that was kept with its hold.
-pub(super) fn call_from(hold: &Hold, kept_request: &[u8]) -> Option<Call> {
+pub(super) fn call_from(hold: &Hold, kept_request: &[u8], memory: Arc<Memory>) -> Option<Call> {
     let Question { service, target, key } = rmp_serde::from_slice(kept_request).ok()?;
     let tender = Tender::Token(Claims { sub: hold.buyer.clone(), jti: hold.token.clone()?, exp: i64::MAX });
-    Some(Call { idempotency_key: Some(key), resumes: Some(hold.id.clone()), ..Call::new(service, target, tender) })
+    Some(Call {
+        idempotency_key: Some(key),
+        resumes: Some(hold.id.clone()),
+        ..Call::new(service, target, tender, memory)
+    })
 }

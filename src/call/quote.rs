@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::prepare::prepare;
+use super::types::Call;
 use crate::books::Books;
 use crate::catalog::Listing;
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::ToolSpec;
 use crate::catalog::pricing::Pricing;
-use crate::catalog::request::{Outgoing, Target};
+use crate::catalog::request::Outgoing;
 use crate::config::Settings;
 use crate::error::{Code, Error, Fact, Result};
 use crate::identity::Identity;
-use crate::ids::Account;
 use crate::ledger::order::AutoPayLimits;
 use crate::money::Amount;
 use crate::payment::{Item, Methods, ToolName};
@@ -81,20 +82,15 @@ impl Quoter {
     }
 
     /// Finds the tool that a call is for, and builds its request.
-    pub(super) fn resolve(
-        &self,
-        listing: &Arc<Listing>,
-        target: &Target,
-        buyer: Option<&Account>,
-    ) -> Result<(Quote, Outgoing)> {
-        if !listing.is_visible_to(buyer) {
+    pub(super) async fn resolve(&self, listing: &Arc<Listing>, call: &Call) -> Result<(Quote, Outgoing)> {
+        if !listing.is_visible_to(call.tender.token().map(|claims| &claims.sub)) {
             return Err(unknown_service(listing.id()));
         }
         if listing.revision.is_paused() {
             let message = format!("`{}` is paused. Choose another service, or try later.", listing.id());
             return Err(Error::uncharged(Code::ServicePaused, message));
         }
-        let (tool, outgoing) = target.prepare(listing)?;
+        let (tool, outgoing) = prepare(&call.target, listing, &call.memory).await?;
         Ok((self.quote(listing, tool), outgoing))
     }
 

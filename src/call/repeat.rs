@@ -8,11 +8,12 @@ use tokio::time::Instant;
 
 use super::context::WorkerContext;
 use super::types::{Answer, Failed, Served};
-use crate::books::{KeyStatus, unconfirmed};
+use crate::books::{Outcome, unconfirmed};
 use crate::error::{Code, Error, Result};
-use crate::ids::EntryId;
+use crate::fair_share::Share;
+use crate::ids::{Account, EntryId};
 use crate::ledger::hold::Stage;
-use crate::ledger::idempotency::{self, IdempotencyKey, KeyState};
+use crate::ledger::idempotency::{self, IdempotencyKey, KeyRecord, KeyState};
 use crate::ledger::{Entry, Hold};
 use crate::money::Amount;
 use crate::payment::Payment;
@@ -34,6 +35,7 @@ static WAITING: Semaphore = Semaphore::const_new(4096);
 pub(super) struct Repeat<'a> {
     pub context: &'a WorkerContext,
     pub key: &'a IdempotencyKey,
+    pub buyer: &'a Account,
     /// The provider's timeout.
     pub timeout_ms: u32,
 }
@@ -52,7 +54,7 @@ pub(super) enum Earlier {
 pub(super) struct FirstOutcome {
     pub entry: Entry,
     /// Nothing if it is no longer kept.
-    reply: Option<Reply>,
+    reply: Option<Bytes>,
     has_waited: bool,
     /// The repeat came before the payment was sent to be settled, so it cannot have been copied from the chain.
     came_before_settling: bool,
@@ -73,18 +75,28 @@ impl Repeat<'_> {
         let place = WAITING.try_acquire();
         let mut waiting: Option<Waiting> = None;
         loop {
-            let Some(parsed) = KeyStatus::parse(record.as_ref())? else { return Ok(Earlier::Free(None)) };
+            let Some(parsed) = record.as_deref().map(KeyRecord::read).transpose()? else {
+                return Ok(Earlier::Free(None));
+            };
             let is_same_request = parsed.request == self.key.request;
             let waited_for = |id: &EntryId| waiting.as_ref().filter(|waiting| waiting.hold == *id);
             let id = match parsed.state {
                 KeyState::Failed(id, error) if waited_for(&id).is_some() => return Ok(Earlier::Failed(error)),
                 KeyState::Void(_, error) => return Ok(Earlier::Failed(error)),
                 KeyState::Failed(..) => return Ok(Earlier::Free(record)),
-                KeyState::Done(id) if is_same_request => return self.outcome(&id, record, waited_for(&id)).await,
+                KeyState::Done(id) if is_same_request => match self.outcome(&id, &record, waited_for(&id)).await {
+                    // Only the first call's replica has the result so far.
+                    Err(busy) if busy.code == Code::CallInProgress && place.is_ok() && Instant::now() < give_up_at => {
+                        self.context.holds.note_waiting_repeat(&id).await;
+                        tokio::time::sleep(POLL_AT_LEAST_EVERY).await;
+                        continue;
+                    }
+                    outcome => return outcome,
+                },
                 KeyState::Done(_) => return Err(idempotency::conflict()),
                 KeyState::Open(id) => id,
             };
-            let status = self.context.holds.key_status(self.key, &id).await?;
+            let status = self.context.books.key_status(self.key, &id).await?;
             if status.record != record {
                 record = status.record;
                 if is_same_request && waited_for(&id).is_none() {
@@ -124,14 +136,15 @@ impl Repeat<'_> {
         }
     }
 
-    async fn outcome(&self, id: &EntryId, record: Option<Bytes>, waiting: Option<&Waiting>) -> Result<Earlier> {
+    async fn outcome(&self, id: &EntryId, record: &Option<Bytes>, waiting: Option<&Waiting>) -> Result<Earlier> {
+        let outcome = self.context.books.outcome(id, self.buyer).await;
+        let outcome =
+            outcome.map_err(|failure| if failure.code == Code::CallInProgress { failure } else { unconfirmed(id) })?;
         // With no entry, a recovery has lost the charge, and the key is free again.
-        let Some((entry, stored)) = self.context.books.outcome(id).await.map_err(|_| unconfirmed(id))? else {
-            return Ok(Earlier::Free(record));
-        };
+        let Some(Outcome { entry, reply }) = outcome else { return Ok(Earlier::Free(record.clone())) };
         Ok(Earlier::Done(Box::new(FirstOutcome {
             entry,
-            reply: stored.and_then(|stored| Reply::from_stored(&stored)),
+            reply,
             has_waited: waiting.is_some(),
             came_before_settling: waiting.is_some_and(|waiting| waiting.came_before_settling),
         })))
@@ -159,22 +172,29 @@ pub(super) fn payer_unproven() -> Error {
     )
 }
 
-pub(super) async fn answer(context: &WorkerContext, first: FirstOutcome) -> Answer {
-    let FirstOutcome { entry, reply, has_waited, .. } = first;
-    let Some(reply) = reply else {
-        let error = reply_expired(&entry.id);
-        return Answer::Failed(Box::new(Failed { entry: Some(entry), ..error.into() }));
-    };
+pub(super) async fn answer(context: &WorkerContext, first: FirstOutcome, memory: &Share) -> Answer {
+    let FirstOutcome { entry, reply: stored, has_waited, .. } = first;
     // A buyer who repeats a running call has most likely given up on it, whatever the first connection seems to show.
-    if has_waited {
-        drop(context.books.outbox.guard(&entry, &reply));
+    if let Some(stored) = stored.as_ref().filter(|_| has_waited) {
+        drop(context.books.outbox.guard(&entry, stored.clone()));
     }
-    let guard = Some(context.books.outbox.guard(&entry, &reply));
+    let (reply, stored) = match read_again(&entry.id, stored, memory) {
+        Ok(read) => read,
+        Err(error) => return Answer::Failed(Box::new(Failed { entry: Some(entry), ..error.into() })),
+    };
+    let guard = Some(context.books.outbox.guard(&entry, stored));
     let remaining = remaining_after(context, &entry).await;
     Answer::Served(Box::new(Served { reply, entry: Some(entry), remaining, is_repeat: true, guard }))
 }
 
-pub fn reply_expired(charge: &EntryId) -> Error {
+/// A stored result, read within the buyer's share of memory.
+pub fn read_again(charge: &EntryId, stored: Option<Bytes>, memory: &Share) -> Result<(Reply, Bytes)> {
+    let stored = stored.ok_or_else(|| reply_expired(charge))?;
+    memory.take_at_once(Reply::memory_for_stored(&stored))?;
+    Ok((Reply::from_stored(&stored).ok_or_else(|| reply_expired(charge))?, stored))
+}
+
+fn reply_expired(charge: &EntryId) -> Error {
     let message = format!(
         "This call was charged once, as {charge}, and its reply is no longer kept. Nothing more was charged. Use a new key \
          to buy it again."

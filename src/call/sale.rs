@@ -146,6 +146,7 @@ impl<'a> Sale<'a> {
             attempt,
             deadline,
             may_stream: self.call.may_stream && !is_settled_later && self.quote.auto_pay_max.is_none(),
+            memory: self.call.memory.clone(),
             progress: self.call.progress.clone().filter(|_| !is_settled_later),
         };
         invoke::invoke(self.context, &call, &self.hold.buyer, Some(&self.quote.listing.stats)).await

@@ -36,7 +36,7 @@ async fn serve<'a>(
         None => sale.invoke().await,
     };
 
-    let answer = match verdict::of(invoked, &sale.quote) {
+    let answer = match verdict::of(invoked, &sale.quote, &call.memory).await {
         // The result is released only once the charge is recorded.
         Verdict::Result(reply, usage) => ending::charge(sale, reply, &usage).await?,
         Verdict::Stream(arriving) => return Box::pin(stream::begin(sale, arriving)).await,
@@ -59,7 +59,12 @@ pub(super) async fn run(
     let started = Instant::now();
     let metrics = &context.metrics;
     let id = EntryId::new(EntryKind::Charge, context.now_ms());
-    let (answer, pump) = serve(&context, &call, &id).await.unwrap_or_else(|error| (error.into(), None));
+    let (mut answer, pump) = serve(&context, &call, &id).await.unwrap_or_else(|error| (error.into(), None));
+    if let Answer::Served(served) = &mut answer
+        && let Some(guard) = &mut served.guard
+    {
+        guard.count_against(&call.memory);
+    }
     let mut outcome = answer.outcome();
     let entry = if let Answer::Served(served) = &answer { served.entry.as_ref() } else { None };
     let mut amount = entry.and_then(|entry| Some(entry.charge()?.amount));

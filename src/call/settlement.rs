@@ -12,8 +12,10 @@ use crate::books::{DeliveryGuard, unconfirmed};
 use crate::clock::{MINUTE_MS, SECOND_MS};
 use crate::error::{Code, Error, Result};
 use crate::ids::EntryId;
+use crate::ledger::delivery;
 use crate::ledger::entry::Change;
 use crate::ledger::hold::{MARGIN_MS, Stage};
+use crate::ledger::idempotency::OUTCOME_KEPT_MS;
 use crate::ledger::intent::Intent;
 use crate::ledger::{Entry, Hold};
 use crate::payment::Settlement;
@@ -54,7 +56,7 @@ pub(super) async fn settle(
 ) -> Result<Settled> {
     let settled = try_to_settle(context, running, entry, intent, reply.clone()).await;
     if let Some(reply) = reply.filter(|_| settled.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown)) {
-        context.books.save_unsettled(&running.id, reply, AWAIT_DATABASE).await;
+        context.books.save_unsettled(running, reply, AWAIT_DATABASE).await;
     }
     settled
 }
@@ -70,7 +72,7 @@ async fn try_to_settle(
     let method = context.methods.of_intent(&intent).ok_or_else(|| Error::internal("an intent has no method"))?;
     let mut begin = running.begin_settlement(entry, intent.clone(), FIRST_LEASE_MS, context.now_ms())?;
     if let Some(reply) = &reply {
-        context.books.keep_while_settling(&mut begin.batch, &running.id, reply);
+        begin.batch.push(delivery::keep_while_settling(&running.id, reply, context.now_ms() + OUTCOME_KEPT_MS));
     }
     // If the intent may have been written, a later look may still settle it.
     let Some(hold) = holds.advance(begin).await.map_err(|_| unconfirmed(&running.id))? else {
@@ -111,18 +113,20 @@ async fn record(
         paid.transaction = transaction;
         paid.payer.clone()
     });
-    // A charge whose result is lost is captured with an empty one. Its "not delivered" mark then leads to a refund, as
-    // `books/results.rs` describes.
-    let kept = entry.charge().map(|_| reply.clone().unwrap_or_default());
-    let captured = context.holds.capture(hold, &entry, kept.as_deref()).await.map_err(|_| unconfirmed(&hold.id))?;
-    let guard = reply.map(|reply| context.books.outbox.guard_kept(&entry, reply, captured));
+    let holds = &context.holds;
+    let captured = match reply {
+        Some(reply) => holds.capture_result(hold, &entry, reply).await.map(Some),
+        None if entry.charge().is_some() => holds.capture_lost_result(hold, &entry).await.map(|()| None),
+        None => holds.capture(hold, &entry).await.map(|()| None),
+    };
+    let guard = captured.map_err(|_| unconfirmed(&hold.id))?;
     let _ = tokio::time::timeout(AWAIT_DATABASE, context.books.register_wallet(&hold.buyer, payer)).await;
     Ok(Settled { entry, guard })
 }
 
 /// Records a payment that was found to be paid after its call had ended. The guard is dropped, which saves the result.
 async fn record_late(context: &WorkerContext, hold: &Hold, transaction: String, change: Option<Change>) -> Result<()> {
-    let reply = context.books.stored_result(&hold.id).await?;
+    let reply = context.books.stored_result(&hold.id, &hold.buyer).await?;
     let is_lost = reply.is_none();
     record(context, hold, transaction, reply, change).await?;
     // The "not delivered" mark would lead to the same refund later, but only if the store still has it by then.

@@ -25,6 +25,8 @@ const RENEW_LEASE_EVERY: Duration = Duration::from_millis(STREAM_LEASE_MS as u64
 const UNREAD_MAX: Duration = Duration::from_secs(60);
 /// A keyed stream up to this size is kept for repeats.
 const KEPT_MAX_BYTES: usize = 1 << 20;
+/// A piece is in the provider's connection, in the queue and in the buyer's connection at once.
+const STREAM_COPIES: usize = 3;
 /// A longer line is not read for a meter's count.
 const LINE_MAX_BYTES: usize = 1 << 20;
 
@@ -179,12 +181,13 @@ impl Flow<'_> {
         let charge = self.sale.charge_for(price, hash);
         let amount = charge.amount;
         let entry = self.sale.entry(charge);
-        let whole = self.copy.filter(|_| *end == End::Whole);
-        let stored = whole.map(|body| Reply::Http(self.head.with_body(body.into())).to_stored());
-        let captured = context.holds.capture(&self.sale.hold, &entry, stored.as_deref()).await?;
+        let Some(body) = self.copy.filter(|_| *end == End::Whole) else {
+            return context.holds.capture(&self.sale.hold, &entry).await.map(|()| amount);
+        };
+        let stored = Reply::Http(self.head.with_body(body.into())).to_stored();
+        let guard = context.holds.capture_result(&self.sale.hold, &entry, stored).await?;
         // A guard that is not confirmed saves the reply.
-        let guard = stored.map(|stored| context.books.outbox.guard_kept(&entry, stored, captured));
-        if let Some(guard) = guard.filter(|_| !is_undelivered) {
+        if !is_undelivered {
             guard.confirm();
         }
         Ok(amount)
@@ -207,7 +210,13 @@ impl Flow<'_> {
         let mut held_back = Bytes::new();
         let mut unfinished_line = Vec::new();
         let mut is_wanted = true;
+        let call = self.sale.call;
+        let mut room = call.memory.growing(STREAM_COPIES);
         loop {
+            let kept_bytes = self.copy.as_ref().map_or(0, Vec::len) + unfinished_line.len();
+            if room.cover(kept_bytes + piece.len()).await.is_err() {
+                return End::Cut;
+            }
             if pricing.reads_body() {
                 read_counts(&pricing, &mut unfinished_line, &piece, &mut self.arriving.usage);
             }

@@ -7,13 +7,14 @@ use tokio::time::Instant;
 
 use super::context::WorkerContext;
 use super::invoke::invoke;
+use super::prepare::prepare;
 use super::types::Failed;
 use super::verdict::{self, Verdict};
 use crate::catalog::Listing;
-use crate::catalog::request::{Outgoing, Target};
+use crate::catalog::request::{Outgoing, Target, ToolCall};
 use crate::error::{Code, Error, Result};
 use crate::ids::{EntryId, EntryKind};
-use crate::json::json_bytes;
+use crate::memory::Memory;
 use crate::money::Amount;
 use crate::upstream::call::{CallHeaders, UpstreamCall};
 use crate::upstream::{Reply, Request};
@@ -26,9 +27,14 @@ pub struct TestCall {
     pub latency_ms: u64,
 }
 
-pub(super) async fn make(context: &WorkerContext, listing: &Arc<Listing>, target: &Target) -> Result<TestCall> {
+pub(super) async fn make(
+    context: &WorkerContext,
+    listing: &Arc<Listing>,
+    target: Target,
+    memory: Arc<Memory>,
+) -> Result<TestCall> {
     let started = Instant::now();
-    let (tool, outgoing) = target.prepare(listing)?;
+    let (tool, outgoing) = prepare(&target.into(), listing, &memory).await?;
     let quote = context.quoter.quote(listing, tool);
     let now_ms = context.now_ms();
     let charge = EntryId::new(EntryKind::Test, now_ms);
@@ -47,12 +53,13 @@ pub(super) async fn make(context: &WorkerContext, listing: &Arc<Listing>, target
         deadline: started + Duration::from_millis(quote.timeout_ms().into()),
         may_stream: false,
         progress: None,
+        memory,
     };
     let mut sent = call.signed(call.request());
-    if let Outgoing::Mcp(params) = &*call.outgoing {
-        sent.body = json_bytes(params).into();
+    if let Outgoing::Mcp(ToolCall { params, arguments, .. }) = &*call.outgoing {
+        sent.body = format!(r#"{{"name":{},"arguments":{arguments}}}"#, params["name"]).into();
     }
-    let outcome = match verdict::of(invoke(context, &call, &listing.provider, None).await, &quote) {
+    let outcome = match verdict::of(invoke(context, &call, &listing.provider, None).await, &quote, &call.memory).await {
         Verdict::Result(reply, usage) => Ok((reply, quote.pricing.price(&usage))),
         Verdict::Failure(failed) => Err(failed),
         Verdict::Pending(_) | Verdict::Stream(_) => {

@@ -6,6 +6,7 @@ use super::context::WorkerContext;
 use super::repeat::{Earlier, Repeat};
 use super::settlement;
 use crate::actors::{Open, Opened, ask};
+use crate::books::KeyUse;
 use crate::catalog::manifest::TIMEOUT_DEFAULT_MS;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
@@ -92,17 +93,18 @@ async fn deposit(context: &WorkerContext, tender: &Tender, item: &Item<'_>, key:
     let payment = context.methods.read(tender, item.path).await?.ok_or_else(no_outside_payment)?;
     let outside = payment.outside_payment(item).ok_or_else(no_outside_payment)?;
     let keys = payment.keys(Digest::of_parts(&["top-up", &item.price.atomic()]), key);
+    let buyer = payment.buyer();
     let mut wanted = Vec::new();
     for (index, own) in keys.iter().enumerate() {
-        let record = context.holds.key_record(own).await?;
+        let KeyUse { record, cleared_bucket } = context.books.key_use(own, &buyer).await?;
         // Key 0 names the payment itself, and the others were chosen by a payer. Those may be repeated only once the
         // payment has shown whose wallet it is.
         let is_payer_known = index > 0 && record.is_some();
         if is_payer_known {
             payment.verify(item).await?;
         }
-        match (Repeat { context, key: own, timeout_ms: TIMEOUT_DEFAULT_MS }).follow(record).await? {
-            Earlier::Free(replaces) => wanted.push(WantedKey { key: own.clone(), replaces }),
+        match (Repeat { context, key: own, buyer: &buyer, timeout_ms: TIMEOUT_DEFAULT_MS }).follow(record).await? {
+            Earlier::Free(replaces) => wanted.push(WantedKey { key: own.clone(), replaces, cleared_bucket }),
             Earlier::Done(first) => {
                 let is_payer = is_payer_known || first.is_for(&*payment, key).await;
                 return Ok(ToppedUp::Paid { entry: Box::new(first.entry), is_payer });

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -13,6 +14,7 @@ use crate::catalog::request::Target;
 use crate::error::Error;
 use crate::ids::{EntryId, ServiceId};
 use crate::ledger::Entry;
+use crate::memory::Memory;
 use crate::money::Amount;
 use crate::payment::Tender;
 use crate::upstream::{HttpReply, Reply};
@@ -34,8 +36,9 @@ impl HungUp {
 
 pub struct Call {
     pub service: ServiceId,
-    pub target: Target,
+    pub target: Arc<Target>,
     pub tender: Tender,
+    pub memory: Arc<Memory>,
     pub idempotency_key: Option<String>,
     pub max_price: Option<Amount>,
     /// The path on this hub at which the call was made, which a challenge names.
@@ -50,11 +53,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(service: ServiceId, target: Target, tender: Tender) -> Self {
+    pub fn new(service: ServiceId, target: impl Into<Arc<Target>>, tender: Tender, memory: Arc<Memory>) -> Self {
         Self {
             service,
-            target,
+            target: target.into(),
             tender,
+            memory,
             idempotency_key: None,
             max_price: None,
             resource_path: String::new(),

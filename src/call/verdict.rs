@@ -9,7 +9,8 @@ use super::quote::Quote;
 use super::types::Failed;
 use crate::catalog::pricing::Usage;
 use crate::error::{Code, Error, Result};
-use crate::json::json_bytes;
+use crate::json::{json_bytes, tree_bytes};
+use crate::memory::{LARGE_BYTES, Memory};
 use crate::text::shortened;
 use crate::upstream::call::Exchange;
 use crate::upstream::{HttpReply, Reply, Response};
@@ -45,7 +46,19 @@ impl PendingJob {
     }
 }
 
-pub(super) fn of(invoked: Result<Invoked>, quote: &Quote) -> Verdict {
+/// A large reply takes long to hash, so that is done in the buyer's turn on another thread.
+pub(super) async fn of(invoked: Result<Invoked>, quote: &Quote, memory: &Memory) -> Verdict {
+    let body = match &invoked {
+        Ok(Invoked { exchange: Exchange::Http(answer), .. }) if answer.body.len() > LARGE_BYTES => &answer.body,
+        _ => return judge(invoked, quote),
+    };
+    let needed_bytes = if quote.pricing.reads_body() { tree_bytes(body) } else { body.len() };
+    let quote = quote.clone();
+    let judged = Box::pin(memory.off_thread(needed_bytes, move || Ok(judge(invoked, &quote)))).await;
+    judged.unwrap_or_else(|refusal| Verdict::Failure(refusal.into_uncharged().into()))
+}
+
+fn judge(invoked: Result<Invoked>, quote: &Quote) -> Verdict {
     let mut usage = Usage::default();
     let reply = match invoked {
         Err(error) => Err(error.into()),

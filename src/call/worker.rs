@@ -18,10 +18,14 @@ use crate::error::{Error, Result};
 use crate::ids::{Account, EntryId, ServiceId};
 use crate::ledger::Hold;
 use crate::ledger::entry::Change;
+use crate::memory::Memory;
 use crate::upstream::Client;
 
 /// A client that retries each refusal at once would otherwise take the processor from other accounts.
 const FLOOD_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a call takes beside its bodies: its task, its hold and the buffers of two connections.
+const CALL_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Worker {
@@ -53,6 +57,10 @@ impl Worker {
             Ok(ticket) => ticket,
             Err(refusal) => return refusal.into(),
         };
+        if let Err(refusal) = call.memory.reserve(CALL_BYTES).await {
+            self.context.metrics.calls.with_label_values(&[refusal.code.name()]).inc();
+            return refusal.into();
+        }
         let (answer, answered) = oneshot::channel();
         tokio::task::spawn_local(serve::run(self.context.clone(), Box::new(call), ticket, answer));
         answered.await.unwrap_or_else(|_| Error::internal("a call ended without an answer").into())
@@ -69,9 +77,9 @@ impl Worker {
         self.finish(async move { top_up::top_up(&context, top_up).await }).await
     }
 
-    pub async fn test_call(&self, listing: Arc<Listing>, target: Target) -> Result<TestCall> {
+    pub async fn test_call(&self, listing: Arc<Listing>, target: Target, memory: Arc<Memory>) -> Result<TestCall> {
         let _ticket = self.admit(Some(listing.provider.clone())).await?;
-        test_call::make(&self.context, &listing, &target).await
+        test_call::make(&self.context, &listing, target, memory).await
     }
 
     /// Changes a service through its provider's actor.

@@ -10,9 +10,10 @@ use crate::error::{Code, Error, Result};
 use crate::json::{depth, json_text};
 use crate::text::shortened;
 
-/// The limit on the work of one check: the number of values in the arguments, multiplied by the schema's branches. A
-/// check blocks its thread, so a long one would delay other accounts' calls.
-const STEPS_MAX: u64 = 100_000_000;
+/// The limit on the work of one check: the number of values in the arguments, multiplied by the schema's branches.
+pub const STEPS_MAX: u64 = 100_000_000;
+/// As much as takes about a millisecond, and so may block a thread that serves calls.
+pub const BRIEF_STEPS_MAX: u64 = 200_000;
 /// The fault of an `anyOf` or a `oneOf` holds every fault of every alternative, at about 500 bytes each. So past this
 /// much work, wrong arguments are refused without saying where they are wrong.
 const EXPLAINED_STEPS_MAX: u64 = 50_000;
@@ -45,9 +46,9 @@ impl Checker {
         *self.branches_by_depth.lock().entry(depth(arguments)).or_insert_with_key(count)
     }
 
-    pub fn check(&self, arguments: &Value, tool: &str) -> Result<()> {
+    pub fn check(&self, arguments: &Value, tool: &str, steps_max: u64) -> Result<()> {
         let steps = self.branches_for(arguments).saturating_mul(count_values(arguments));
-        if steps > STEPS_MAX {
+        if steps > steps_max {
             let message = format!(
                 "The arguments are too large or too deeply nested to check against the input schema of `{tool}`. Send less."
             );
@@ -99,7 +100,8 @@ mod tests {
         let codes: Vec<_> = (0..250).map(|code| json!({ "const": code })).collect();
         let list_or_null = json!({ "anyOf": [{ "type": "array", "items": { "oneOf": codes } }, { "type": "null" }] });
         let checker = InputSchema::new(&json!({ "properties": { "codes": list_or_null } })).compile().unwrap();
-        let check = |code: i32, times: usize| checker.check(&json!({ "codes": vec![code; times] }), "tool");
+        let check =
+            |code: i32, times: usize| checker.check(&json!({ "codes": vec![code; times] }), "tool", super::STEPS_MAX);
 
         assert_eq!(check(7, 10_000), Ok(()));
         assert!(check(-1, 10).unwrap_err().message.contains("The argument `codes` is wrong"));

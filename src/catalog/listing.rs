@@ -139,10 +139,10 @@ impl Listing {
             .max_by_key(|(tool, fit)| (*fit, tool.declared.ceiling))
     }
 
-    pub fn check_arguments(&self, tool: &Tool, arguments: &serde_json::Value) -> Result<()> {
+    pub fn check_arguments(&self, tool: &Tool, arguments: &serde_json::Value, steps_max: u64) -> Result<()> {
         let spec = self.spec(tool);
         let checker = tool.checker.get_or_init(|| spec.input.compile().map(Box::new));
-        checker.as_ref().map_err(Error::internal)?.check(arguments, &spec.name)
+        checker.as_ref().map_err(Error::internal)?.check(arguments, &spec.name, steps_max)
     }
 
     /// How to read an argument from a URL, or `None` if the tool's schema does not declare it.

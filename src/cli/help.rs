@@ -68,6 +68,7 @@ payout approve pay_0123
 payout reject pay_0123
 payout request --rail usdc --destination 0x0123
 payout paid pay_0123 --reference wire-1042
+payout record acme 120 --reference wire-1043
 review list
 review approve acme_weather 2
 review reject acme_weather 2
@@ -81,6 +82,10 @@ statement --party provider --export january.csv --signed january.json
 receipt verify receipt.json --key hub-keys.json
 receipt verify january.json --key hub-keys.json --export january.csv
 audit --json
+audit --full
+history list
+history move-out 2027-01 2027-01.jsonl
+history verify 2027-01.jsonl --key hub-keys.json
 backup backups/monday
 restore backups/monday --data-dir restored
 settings --json

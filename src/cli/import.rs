@@ -11,6 +11,7 @@ use crate::catalog::import::{Imported, Options};
 use crate::catalog::manifest::Kind;
 use crate::error::Result;
 use crate::json::json_value;
+use crate::memory::Budget;
 use crate::money::Amount;
 use crate::operations::import;
 use crate::upstream::Client;
@@ -60,12 +61,13 @@ impl Choices {
         let Self { url, tags, paths, operations, variables, kind, bearer_from } = self;
         let options = Options { name, price, url, tags, paths, operations, variables: variables.into_iter().collect() };
         let bearer = |token: Option<String>| token.map(|token| Auth { bearer: Some(token), ..Auth::default() });
+        let memory = Budget::of_machine().for_request("");
         let importing = async {
             if source.starts_with("http://") || source.starts_with("https://") {
                 let auth = bearer(bearer_from.as_deref().and_then(variable));
-                import::from_url(&Client::danger_unguarded(), source, kind, auth.as_ref(), options).await
+                import::from_url(&Client::danger_unguarded(), source, kind, auth.as_ref(), options, &memory).await
             } else {
-                import::from_bytes(read_input(source.as_ref())?.into(), None, options).await
+                import::from_bytes(read_input(source.as_ref())?.into(), None, options, &memory).await
             }
         };
         let Imported { mut manifest, skipped, notes } = progress::waiting("Importing", importing).await?;

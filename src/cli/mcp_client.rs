@@ -10,7 +10,9 @@ use url::Url;
 use super::client::TIMEOUT;
 use crate::catalog::import::mcp::header_marks;
 use crate::catalog::manifest::Parameter;
+use crate::catalog::request::marked_arguments;
 use crate::error::{Code, Error, Result};
+use crate::memory::Budget;
 use crate::upstream::mcp::{Answer, OnProgress, Server, Session, argument_headers};
 use crate::upstream::{Client, Failure, Request};
 use crate::x402::payer::{PayError, Payer, Paywalled, Refusal, ToolAnswer};
@@ -32,6 +34,7 @@ impl McpClient {
         }
         Self {
             server: Server {
+                memory: Budget::of_machine().for_request(""),
                 client: Client::danger_unguarded(),
                 url: request.url,
                 headers: request.headers,
@@ -60,10 +63,10 @@ impl McpClient {
     }
 
     async fn request(&self, method: &str, params: Value, on_progress: OnProgress<'_>) -> Result<ToolAnswer> {
-        let mut server = self.server.clone();
+        let mut server = Server { memory: self.server.memory.anew(), ..self.server.clone() };
         let mut may_reconnect = true;
         if let Some(marks) = self.header_marks.lock().get(params["name"].as_str().unwrap_or_default()) {
-            server.headers.extend(argument_headers(marks, &params["arguments"]));
+            server.headers.extend(argument_headers(&marked_arguments(marks, &params["arguments"])));
         }
         loop {
             let session = self.session().await?;

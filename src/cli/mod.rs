@@ -6,6 +6,7 @@ mod call;
 mod client;
 mod flags;
 mod help;
+mod history;
 mod import;
 mod input;
 mod logging;
@@ -81,7 +82,14 @@ enum Command {
     #[command(subcommand)]
     Receipt(receipt::Receipt),
     /// Check the live ledger against the journal; fails if they differ
-    Audit,
+    Audit {
+        /// Read every entry, and not only those since the last checkpoint
+        #[arg(long)]
+        full: bool,
+    },
+    /// Move closed months of the journal out to signed files
+    #[command(subcommand)]
+    History(history::History),
     /// Copy a hub's database and generated secrets into a new folder, while it runs
     Backup(backup::BackupArguments),
     /// Fill an empty database from a backup, or from a stopped hub's data folder
@@ -131,8 +139,10 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Manage(command) => command.request().run(output).await,
         Command::Statement(arguments) => statement::run(arguments, output).await,
         Command::Receipt(command) => receipt::run(command, output),
-        Command::Audit => {
-            let audit = HubClient::new()?.ask(&client::Ask::new("GET /v1/audit").by_operator()).await?;
+        Command::History(command) => history::run(command, output).await,
+        Command::Audit { full } => {
+            let ask = client::Ask::new("GET /v1/audit").with(serde_json::json!({ "full": full.then_some(true) }));
+            let audit = HubClient::new()?.ask(&ask.by_operator()).await?;
             output.show(&audit, &[]);
             if audit["balanced"] != true {
                 return Err(Error::new(Code::Conflict, "The books do not balance."));

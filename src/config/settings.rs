@@ -71,6 +71,12 @@ settings! {
     service_rate_limit: Option<NonZeroU32> = "",
     /// Calls in flight to one provider, on one replica.
     provider_concurrency: NonZeroU32 = "2048",
+    /// The memory that this replica may use, in MB. Its cgroup's limit, or else the machine's memory, if unset.
+    memory_mb: Option<NonZeroU32> = "",
+    /// The delivered replies that all replicas keep for retries, in MB. A quarter of Redis's `maxmemory`, or else 256, if unset.
+    kept_replies_mb: Option<u32> = "",
+    /// The results that one account has paid for and not read, in MB. Past this, its new calls are refused.
+    undelivered_results_mb: NonZeroU32 = "2048",
     /// Private ranges that upstreams and webhooks may be in.
     upstream_allow: Vec<IpNet> = "",
     /// Ranges of proxies whose `X-Forwarded-For` is believed.

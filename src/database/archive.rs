@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::columns::{Columns, Dimensions, kind};
+use super::columns::{Columns, Dimensions, Sum, kind};
 use super::driver::{Connection, Purpose};
 use super::handle::Database;
 use super::meta::Meta;
@@ -18,7 +18,6 @@ use crate::ids::ChangeId;
 use crate::ledger::entry::APPROVAL_VALID_MS;
 use crate::ledger::token::TokenState;
 use crate::ledger::{Entry, Event};
-use crate::money::Amount;
 
 /// How far the archive has come, and which ledger store it follows.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,10 +49,7 @@ pub struct Numbered<'a> {
 
 #[derive(Default)]
 struct DailySum {
-    entries: i64,
-    amount: Amount,
-    fee: Amount,
-    cost: Amount,
+    sum: Sum,
     first_seq: i64,
     last_seq: i64,
 }
@@ -95,6 +91,12 @@ impl Database {
         let rows: Vec<_> = entries.iter().map(|numbered| (numbered, Columns::of(&numbered.entry))).collect();
         self.add_to_journal(&mut *transaction, from.epoch, &rows).await?;
         self.add_to_daily(&mut *transaction, &rows).await?;
+        let with_keys = entries.iter().filter(|numbered| !numbered.entry.keys.is_empty());
+        self.add_used_keys(
+            &mut *transaction,
+            &with_keys.map(|numbered| (numbered.seq, &numbered.entry)).collect::<Vec<_>>(),
+        )
+        .await?;
         for numbered in entries {
             for query in self.projections(numbered) {
                 transaction.run(query).await?;
@@ -144,12 +146,9 @@ impl Database {
     ) -> sqlx::Result<()> {
         let mut sums: HashMap<&Dimensions<'_>, DailySum> = HashMap::default();
         for (numbered, columns) in rows.iter().filter(|(_, columns)| columns.by.kind != kind::CHANGE) {
-            let sum = sums.entry(&columns.by).or_insert(DailySum { first_seq: numbered.seq, ..DailySum::default() });
-            sum.entries += 1;
-            sum.amount += columns.amount;
-            sum.fee += columns.fee;
-            sum.cost += columns.cost;
-            sum.last_seq = numbered.seq;
+            let day = sums.entry(&columns.by).or_insert(DailySum { first_seq: numbered.seq, ..DailySum::default() });
+            day.sum += Sum::of(columns);
+            day.last_seq = numbered.seq;
         }
         let in_key_order: Vec<_> = sums.into_iter().collect::<BTreeMap<_, _>>().into_iter().collect();
         let upsert = [
@@ -158,7 +157,7 @@ impl Database {
              entries = daily.entries + excluded.entries, amount = daily.amount + excluded.amount, \
              fee = daily.fee + excluded.fee, cost = daily.cost + excluded.cost, last_seq = excluded.last_seq",
         ];
-        self.insert_many(connection, upsert, &in_key_order, |(by, sum)| {
+        self.insert_many(connection, upsert, &in_key_order, |(by, DailySum { sum, first_seq, last_seq })| {
             [
                 number(by.day),
                 by.kind.to_value(),
@@ -171,8 +170,8 @@ impl Database {
                 sum.amount.to_value(),
                 sum.fee.to_value(),
                 sum.cost.to_value(),
-                number(sum.first_seq),
-                number(sum.last_seq),
+                number(*first_seq),
+                number(*last_seq),
             ]
         })
         .await

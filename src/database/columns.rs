@@ -1,6 +1,7 @@
 //! The columns that a journal entry is found and summed by.
 
 use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
 
 use crate::clock;
 use crate::json::json_text;
@@ -23,6 +24,13 @@ pub mod kind {
     pub const WITHDRAWAL: &str = "withdrawal";
     /// Moves no balance.
     pub const CHANGE: &str = "change";
+
+    /// Once packed, these kinds are only in their pack.
+    pub const LOSE_THEIR_ROWS: [&str; 3] = [CHARGE, WALLET_CHARGE, CHANGE];
+
+    pub fn is_charge(kind: &str) -> bool {
+        kind == CHARGE || kind == WALLET_CHARGE
+    }
 }
 
 /// What entries are summed by. The order of the fields is that of the key of the table `daily`.
@@ -44,6 +52,30 @@ pub struct Columns<'a> {
     pub fee: Amount,
     /// What the hub paid to an outside service.
     pub cost: Amount,
+}
+
+/// The sums of some entries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sum {
+    pub entries: i64,
+    pub amount: Amount,
+    pub fee: Amount,
+    pub cost: Amount,
+}
+
+impl Sum {
+    pub fn of(Columns { amount, fee, cost, .. }: &Columns<'_>) -> Self {
+        Self { entries: 1, amount: *amount, fee: *fee, cost: *cost }
+    }
+}
+
+impl std::ops::AddAssign for Sum {
+    fn add_assign(&mut self, more: Self) {
+        self.entries += more.entries;
+        self.amount += more.amount;
+        self.fee += more.fee;
+        self.cost += more.cost;
+    }
 }
 
 fn text_of(labels: &Labels) -> CompactString {

@@ -21,12 +21,18 @@ const fn by_id(name: &'static str) -> Table {
 }
 
 /// A table comes after those that it refers to. `replicas` is left out, since no replica runs on the copy yet.
-const TABLES: [Table; 25] = [
+const TABLES: [Table; 31] = [
     Table { key: &["name"], ..by_id("meta") },
     Table { key: &["epoch"], ..by_id("head") },
     Table { key: &["kind", "id"], ..by_id("handed_in") },
     Table { key: &["seq"], rows_per_page: 1024, ..by_id("journal") },
     Table { key: &["buyer", "day", "kind", "provider", "service", "token", "labels"], ..by_id("daily") },
+    Table { key: &["first_seq"], rows_per_page: 16, ..by_id("packs") },
+    Table { key: &["prefix", "pack"], ..by_id("pack_ids") },
+    Table { key: &["seq"], ..by_id("checkpoints") },
+    Table { key: &["seq", "number"], rows_per_page: 4, ..by_id("checkpoint_parts") },
+    Table { key: &["minute", "first_seq"], ..by_id("used_keys") },
+    Table { key: &["name"], ..by_id("retired") },
     Table { key: &["charge"], rows_per_page: 4, ..by_id("results") },
     Table { rows_per_page: 16, ..by_id("revisions") },
     by_id("services"),
@@ -77,6 +83,8 @@ impl Database {
                 copied.fetch_add(to.run(insert).await?, Ordering::Relaxed);
             }
         }
+        // Whoever asked for the copy knows whether it is a restore or a move.
+        to.run(target.delete_meta(Meta::Origin)).await?;
         if target.dialect() == Dialect::Postgres {
             // Until it has statistics, the planner passes over the indexes.
             to.run(target.query("ANALYZE")).await?;

@@ -21,10 +21,20 @@ pub enum Purpose {
     Snapshot,
 }
 
+#[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Origin {
+    /// The path of SQLite's file. Nothing for a server.
+    pub path: Option<String>,
+    /// Differs for a copy.
+    pub identity: String,
+}
+
 pub trait Driver: Send + Sync {
     fn dialect(&self) -> Dialect;
 
     fn connect(&self, purpose: Purpose) -> Reply<'_, Box<dyn Connection>>;
+
+    fn origin(&self) -> Reply<'_, Origin>;
 
     fn close(&self) -> BoxFuture<'_, ()>;
 }

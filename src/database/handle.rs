@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::driver::{Connection, Driver, Purpose};
+use super::driver::{Connection, Driver, Origin, Purpose};
 use super::migrate::IfOlder;
 use super::postgres::Postgres;
 use super::query::{Dialect, Query};
@@ -35,6 +35,20 @@ impl Database {
 
     pub async fn close(&self) {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.driver.close()).await;
+    }
+
+    /// In bytes, with indexes and free space.
+    pub async fn size(&self) -> sqlx::Result<i64> {
+        let select = match self.dialect() {
+            Dialect::Sqlite => "SELECT page_count * page_size AS bytes FROM pragma_page_count, pragma_page_size",
+            Dialect::Postgres => "SELECT pg_database_size(current_database()) AS bytes",
+        };
+        Ok(self.value(self.query(select), "bytes").await?.unwrap_or_default())
+    }
+
+    /// Where the data lies. A copy that was made with another tool has another origin.
+    pub async fn origin(&self) -> sqlx::Result<Origin> {
+        self.driver.origin().await
     }
 
     pub(super) fn dialect(&self) -> Dialect {

@@ -18,6 +18,10 @@ pub enum Meta {
     WebhookCursor,
     /// The moment that a restored hub went back to, until the operator resumes it.
     RestoredTo,
+    /// Where the database lay when a hub last ran on it.
+    Origin,
+    /// The last entry that a version without the table `used_keys` archived, until its keys have been listed there.
+    KeysUnlistedThrough,
 }
 
 impl Meta {
@@ -29,13 +33,15 @@ impl Meta {
             Self::PublicKeys => "public_keys",
             Self::WebhookCursor => "webhook_cursor",
             Self::RestoredTo => "restored_to",
+            Self::Origin => "origin",
+            Self::KeysUnlistedThrough => "keys_unlisted_through",
         }
     }
 }
 
 impl Database {
-    pub async fn meta(&self, meta: Meta) -> Result<Option<String>> {
-        Ok(self.value(self.query("SELECT value FROM meta").with(" WHERE name = ", meta.name()), "value").await?)
+    pub async fn meta(&self, meta: Meta) -> sqlx::Result<Option<String>> {
+        self.value(self.query("SELECT value FROM meta").with(" WHERE name = ", meta.name()), "value").await
     }
 
     /// The stored value, which is `proposed` only for the first replica to get here.

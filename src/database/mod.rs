@@ -4,23 +4,30 @@
 //! backups have it.
 
 pub mod archive;
+pub mod checkpoints;
 pub mod columns;
+mod compression;
 pub mod copy;
 pub mod driver;
 pub mod failure;
 mod handle;
+pub mod journal;
 pub mod meta;
 mod migrate;
+mod packs;
 mod postgres;
 pub mod query;
 pub mod record;
 mod records;
 pub mod recovery;
 pub mod reports;
-mod results;
+pub mod results;
+mod retired;
+pub mod scope;
 mod services;
 pub mod sqlite;
 pub mod tables;
+mod used_keys;
 pub mod value;
 
 pub use self::handle::Database;

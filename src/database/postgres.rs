@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection as _};
 
-use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Purpose, Reply, pooled_connection};
+use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Origin, Purpose, Reply, pooled_connection};
 use super::migrate::{IfOlder, READ_FORMAT, cannot_open, check_format, migrator};
 use super::query::{Dialect, Query};
 use super::value::Row;
@@ -17,6 +17,15 @@ const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const BEGIN_MIGRATION: &str = "BEGIN; SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(8402)";
 /// The SQLSTATE with which PgBouncer refuses a start-up parameter.
 const PROTOCOL_VIOLATION: &str = "08P01";
+
+const TABLE_IDENTITY: &str = "SELECT 'head'::regclass::oid::text";
+const SERVER_IDENTITY: &str =
+    "SELECT ' ' || system_identifier || ' ' || left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()";
+
+/// Whether this SQLSTATE says that something is not allowed, not there, or not supported.
+fn is_withheld(code: &str) -> bool {
+    ["42", "0A", "55"].iter().any(|class| code.starts_with(class))
+}
 
 pooled_connection!(Postgres);
 
@@ -96,6 +105,22 @@ impl Driver for Postgres {
                 _ => Pooled::InTransaction(self.pool.begin_with(BEGIN).await?),
             };
             Ok(Box::new(connection) as Box<dyn Connection>)
+        })
+    }
+
+    /// A dump makes its tables anew, and a restore to a point in time begins a new timeline. So does a failover.
+    fn origin(&self) -> Reply<'_, Origin> {
+        Box::pin(async move {
+            let mut identity = String::new();
+            for select in [TABLE_IDENTITY, SERVER_IDENTITY] {
+                match sqlx::raw_sql(select).fetch_one(&self.pool).await {
+                    Ok(row) => identity.push_str(sqlx::Row::try_get(&row, 0)?),
+                    // A hosted server may keep these functions to itself.
+                    Err(sqlx::Error::Database(refusal)) if refusal.code().is_some_and(|code| is_withheld(&code)) => {}
+                    Err(failure) => return Err(failure),
+                }
+            }
+            Ok(Origin { path: None, identity })
         })
     }
 

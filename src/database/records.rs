@@ -106,6 +106,16 @@ impl Database {
         Ok(())
     }
 
+    /// A page at a time, so that a long backlog does not hold up other writes.
+    pub async fn delete_older<R: Record>(&self, created_before_ms: i64) -> Result<()> {
+        let page = || {
+            let delete = self.query("DELETE FROM ").sql(R::TABLE).sql(" WHERE id IN (SELECT id FROM ").sql(R::TABLE);
+            delete.sql(" WHERE ").sql(R::CREATED_AT).with(" < ", &created_before_ms).sql(" LIMIT 1000)")
+        };
+        while self.run(page()).await? > 0 {}
+        Ok(())
+    }
+
     /// Until it ends, use no other query: SQLite has only one connection that writes.
     pub async fn transaction(&self) -> Result<Transaction> {
         Ok(Transaction { connection: self.begin(Purpose::Transaction).await?, dialect: self.dialect() })

@@ -115,13 +115,21 @@ impl Database {
                 body: row.get("body")?,
             });
         }
-        Ok(items)
+        self.without_packed(items).await
     }
 
-    /// The time of the journal's last entry, or zero if it has none.
-    pub async fn last_entry_at_ms(&self) -> sqlx::Result<i64> {
-        let last = self.value(self.query("SELECT at_ms FROM journal ORDER BY seq DESC LIMIT 1"), "at_ms").await?;
-        Ok(last.unwrap_or_default())
+    /// A replica that was frozen for long may hand in an entry that has since lost its row.
+    async fn without_packed(&self, items: Vec<HandedIn>) -> sqlx::Result<Vec<HandedIn>> {
+        let mut unarchived = Vec::new();
+        let has_packs = !items.is_empty() && self.packed_through().await? > 0;
+        for item in items {
+            if has_packs && self.packed_entry(&item.id).await?.is_some() {
+                self.run(self.query("DELETE FROM handed_in").with(" WHERE id = ", &item.id)).await?;
+            } else {
+                unarchived.push(item);
+            }
+        }
+        Ok(unarchived)
     }
 
     /// Payouts for which no money is known to have been sent.

@@ -80,6 +80,11 @@ impl Database {
         Ok(())
     }
 
+    pub async fn delete_counts_before(&self, day: i64) -> Result<()> {
+        self.run(self.query("DELETE FROM service_days").with(" WHERE day < ", &day)).await?;
+        Ok(())
+    }
+
     pub async fn counts_by_service(&self, first_day: i64) -> Result<Vec<(ServiceId, Counts)>> {
         self.counts(self.query("SELECT service AS grouped").sql(SUMS).with(" WHERE day >= ", &first_day)).await
     }

@@ -1,13 +1,13 @@
 //! The embedded database: one SQLite file.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection as _};
 
-use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Purpose, Reply, pooled_connection};
+use super::driver::{ACQUIRE_TIMEOUT, CONNECTIONS_MAX, Connection, Driver, Origin, Purpose, Reply, pooled_connection};
 use super::migrate::{IfOlder, READ_FORMAT, cannot_open, check_format, migrator};
 use super::query::{Dialect, Query};
 use super::value::Row;
@@ -76,6 +76,15 @@ impl Driver for Sqlite {
                 Purpose::Snapshot => Pooled::InTransaction(self.readers.begin().await?),
             };
             Ok(Box::new(connection) as Box<dyn Connection>)
+        })
+    }
+
+    fn origin(&self) -> Reply<'_, Origin> {
+        Box::pin(async move {
+            let path = self.writer.connect_options().get_filename().canonicalize()?;
+            let created = path.metadata()?.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+            let identity = created.map(|since| since.as_nanos().to_string()).unwrap_or_default();
+            Ok(Origin { path: Some(path.display().to_string()), identity })
         })
     }
 

@@ -3,6 +3,7 @@
 mod expiry;
 mod housekeeping;
 mod payouts;
+mod upkeep;
 mod webhooks;
 
 use std::sync::Arc;
@@ -80,7 +81,14 @@ impl Jobs {
             jobs.every(15 * SECOND, "hot_wallet", payouts, Payouts::watch_wallet);
         }
         jobs.every(SECOND, "api_keys", books.clone(), async |books| books.copy_all_api_keys().await);
-        jobs.every(60 * SECOND, "housekeeping", books.clone(), async |books| housekeeping::forget_expired(books).await);
+        jobs.every(10 * SECOND, "housekeeping", books.clone(), async |books| housekeeping::forget_expired(books).await);
+        jobs.every(SECOND, "store_memory", books.clone(), async |books| books.watch_store_memory().await);
+        jobs.every(5 * SECOND, "undelivered", books.clone(), async |books| books.watch_undelivered_results().await);
+        jobs.every(60 * SECOND, "database_size", books.clone(), async |books| books.measure_database().await);
+        jobs.every(2 * SECOND, "retirement", books.clone(), upkeep::retire);
+        jobs.every(2 * SECOND, "checkpoints", books.clone(), upkeep::checkpoint);
+        jobs.every(2 * SECOND, "packs", books.clone(), upkeep::pack);
+        jobs.every(10 * SECOND, "moved_out", books.clone(), upkeep::drop_moved_out);
         // These two wait for their own work, and so need no pause.
         jobs.every(Duration::ZERO, "marks", books.clone(), async |books| {
             books.outbox.has_marks_to_clear().await;

@@ -2,11 +2,14 @@
 //! form in which JSON is hashed.
 
 mod canonical;
+mod text;
 
 use serde::Serialize;
-use serde_json::{Number, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub use self::canonical::{canonical_json, canonical_object, canonical_text};
+pub use self::text::{document_tree_bytes, long_integers, tree_bytes};
 use crate::error::{Error, Result};
 
 pub fn json_bytes(value: &impl Serialize) -> Vec<u8> {
@@ -24,6 +27,10 @@ pub fn json_text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the type has only string keys")
 }
 
+pub fn json_raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("the type has only string keys")
+}
+
 pub fn json_value(value: &impl Serialize) -> Value {
     serde_json::to_value(value).expect("the type has only string keys")
 }
@@ -34,24 +41,6 @@ pub fn depth(value: &Value) -> usize {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
-    }
-}
-
-/// Calls `visit` with every number in `value`, at any depth.
-pub fn for_each_number<F: FnMut(&Number)>(value: &Value, visit: &mut F) {
-    match value {
-        Value::Number(number) => visit(number),
-        Value::Array(items) => {
-            for item in items {
-                for_each_number(item, visit);
-            }
-        }
-        Value::Object(fields) => {
-            for field in fields.values() {
-                for_each_number(field, visit);
-            }
-        }
-        _ => {}
     }
 }
 

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::counter::{Add, Counter};
+use super::key_filter::with_trace;
 use super::keys::Key;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +12,10 @@ pub enum Op {
     Absent(Key),
     Present(Key),
     Equals(Key, Bytes),
-
+    /// The value does not contain these bytes.
+    Lacks(Key, Bytes),
+    /// The store has memory for new things. A batch without this guard is applied even when the store is full.
+    Room,
     /// Fewer than this many journal entries await the archive.
     Backlog(i64),
     /// Yields the new counter.
@@ -19,6 +23,8 @@ pub enum Op {
     /// The number is when the value expires, for keys that do.
     Put(Key, Bytes, i64),
     Delete(Key),
+    /// Adds a trace to a bucket of the key filter.
+    Remember(Key, Bytes),
     Append(Bytes),
 }
 
@@ -28,6 +34,15 @@ impl Op {
         match read {
             Some(value) => Self::Equals(key, value),
             None => Self::Absent(key),
+        }
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Absent(key) | Self::Present(key) | Self::Delete(key) | Self::Put(key, ..) => Some(key),
+            Self::Equals(key, _) | Self::Lacks(key, _) | Self::Remember(key, _) => Some(key),
+            Self::Add(add) => Some(&add.key),
+            Self::Room | Self::Backlog(_) | Self::Append(_) => None,
         }
     }
 }
@@ -109,14 +124,17 @@ pub fn evaluate<E>(
             Some((_, cell)) => Ok(cell.as_ref().map(|cell| cell.value.clone())),
             None => read(key),
         };
-        let found = match &op {
-            Op::Absent(key) | Op::Present(key) | Op::Equals(key, _) | Op::Add(Add { key, .. }) => get(key)?,
-            _ => None,
+        let found = match (&op, op.key()) {
+            (Op::Put(..) | Op::Delete(_), _) | (_, None) => None,
+            (_, Some(key)) => get(key)?,
         };
         let passed = match op {
             Op::Absent(_) => found.is_none(),
             Op::Present(_) => found.is_some(),
             Op::Equals(_, expected) => found.as_ref() == Some(&expected),
+            Op::Lacks(_, part) => found.as_ref().is_none_or(|value| memchr::memmem::find(value, &part).is_none()),
+            // Only Redis has a limit on its memory.
+            Op::Room => true,
             Op::Backlog(limit) => backlog < limit,
             Op::Add(add) => add.apply(Counter::read(found.as_ref())).is_some_and(|counter| {
                 changes.cells.push((add.key, Some(Cell { value: counter.bytes(), expires_at_ms: add.expires_at_ms })));
@@ -129,6 +147,11 @@ pub fn evaluate<E>(
             }
             Op::Delete(key) => {
                 changes.cells.push((key, None));
+                true
+            }
+            Op::Remember(key, trace) => {
+                let value = with_trace(found.as_deref().unwrap_or_default(), &trace);
+                changes.cells.push((key, Some(Cell { value, expires_at_ms: 0 })));
                 true
             }
             Op::Append(entry) => {

@@ -7,14 +7,19 @@ use super::batch::{Batch, Op, Outcome};
 use super::counter::Step;
 use super::entry::{Change, Entry, Event};
 use super::keys::{self, Key};
+use super::order::store_is_full;
 use super::payout::{Payout, PayoutRail, PayoutSource, PayoutState};
 use super::token::Token;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, RevisionId, ServiceId};
+use crate::json::json_bytes;
 use crate::money::Amount;
 
-/// Tokens that have ended stay in the store, so the limit on live ones does not bound them.
+/// The database keeps every token for ever, so these two bound how fast one account can make it grow.
 const TOKENS_PER_DAY_MAX: i64 = 100_000;
+const TOKEN_MB_PER_DAY_MAX: i64 = 64;
+/// What one account's tokens may take in the store. An ordinary token takes 500 bytes.
+const TOKEN_MB_MAX: i64 = 32;
 
 #[derive(Clone)]
 pub struct Command {
@@ -107,14 +112,43 @@ impl Command {
             .in_window(Cap::Day.window(token.created_at_ms))
             .on(keys::tokens_today(&token.account));
         let too_many = format!("An account makes at most {TOKENS_PER_DAY_MAX} tokens a day. Use one that it has.");
-        let entry = Entry::event(token.created_at_ms, Event::Token { token: Box::new(token), created: true });
-        Self::new(unused, entry).then(Op::Add(today), Error::new(Code::LimitReached, too_many))
+        let entry = Entry::event(token.created_at_ms, Event::Token { token: Box::new(token.clone()), created: true });
+        Self::new(unused, entry)
+            .then(Op::Add(today), Error::new(Code::LimitReached, too_many))
+            .within_token_bytes(&token, 0)
+    }
+
+    /// Refuses a token, or a change to one of `bytes_before`, that takes more room than its account has.
+    fn within_token_bytes(self, token: &Token, bytes_before: usize) -> Self {
+        let bytes = json_bytes(token).len() as i64;
+        let growth = Step::by(bytes - bytes_before as i64);
+        let limit_reached = |message: String| Error::new(Code::LimitReached, message);
+        let today = Step::by(bytes).at_most(TOKEN_MB_PER_DAY_MAX << 20).in_window(Cap::Day.window(self.entry.at_ms));
+        let too_large =
+            format!("The account's tokens may take {TOKEN_MB_MAX} MB. Revoke some, or list fewer `services`.");
+        let too_busy =
+            format!("An account may make or change {TOKEN_MB_PER_DAY_MAX} MB of tokens a day. Use one that it has.");
+        let growth = if growth.delta > 0 { growth.at_most(TOKEN_MB_MAX << 20) } else { growth };
+        self.then(Op::Room, store_is_full())
+            .then(Op::Add(growth.on(keys::token_bytes(&token.account))), limit_reached(too_large))
+            .then(Op::Add(today.on(keys::token_bytes_today(&token.account))), limit_reached(too_busy))
     }
 
     /// `stored` is the record that `token` was made from.
     pub fn change_token(stored: Bytes, token: Token, now_ms: i64) -> Self {
+        Self::replace_token(stored.clone(), &token, now_ms).within_token_bytes(&token, stored.len())
+    }
+
+    /// As [`Self::change_token`], for a pause or a revocation, which no limit may refuse.
+    pub fn stop_token(stored: Bytes, token: Token, now_ms: i64) -> Self {
+        let growth = Step::by(json_bytes(&token).len() as i64 - stored.len() as i64);
+        let count = Op::Add(growth.on(keys::token_bytes(&token.account)));
+        Self::replace_token(stored, &token, now_ms).then(count, raced("token"))
+    }
+
+    fn replace_token(stored: Bytes, token: &Token, now_ms: i64) -> Self {
         let unchanged = Precondition::Guard(Op::Equals(keys::token(&token.id), stored), raced("token"));
-        Self::new(unchanged, Entry::event(now_ms, Event::Token { token: Box::new(token), created: false }))
+        Self::new(unchanged, Entry::event(now_ms, Event::Token { token: Box::new(token.clone()), created: false }))
     }
 
     pub fn revise_service(id: ServiceId, from: Option<&RevisionId>, revision: RevisionId, now_ms: i64) -> Self {
@@ -127,16 +161,20 @@ impl Command {
     pub fn request_payout(payout: Payout, too_recent: Amount) -> Self {
         let account = payout.account.clone();
         let must_stay = if payout.source == PayoutSource::Earned { too_recent.max(Amount::ZERO) } else { Amount::ZERO };
-        let unused = Precondition::NotYetRecorded(Op::Absent(keys::payout(&payout.id)));
-        let entry = Entry::new((*payout.id).into(), payout.requested_at_ms, Event::Payout(Box::new(payout)));
         let short = Error::new(
             Code::InsufficientBalance,
             "The account does not have that much to pay out, or has a debt. Nothing moved.",
         );
-        Self::new(unused, entry)
+        Self::record_payout(payout)
             .then(at_least(keys::earned(&account), must_stay), short.clone())
             .then(at_least(keys::funds(&account), Amount::ZERO), short)
             .unless_stopped(&account)
+    }
+
+    /// Takes the money of a payout that has been made already, even if that leaves a debt.
+    pub fn record_payout(payout: Payout) -> Self {
+        let unused = Precondition::NotYetRecorded(Op::Absent(keys::payout(&payout.id)));
+        Self::new(unused, Entry::new((*payout.id).into(), payout.requested_at_ms, Event::Payout(Box::new(payout))))
     }
 
     /// Moves a payout to the state of `next`, if no one else has moved it first.

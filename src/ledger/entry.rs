@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::idempotency::IdempotencyKey;
+use super::keys::Key;
 use super::payout::Payout;
 use super::token::{Labels, Token};
 use crate::clock::DAY_MS;
@@ -83,6 +84,16 @@ pub enum Event {
     /// That hold ended with no money moved.
     IntentDropped {
         hold: EntryId,
+    },
+    /// These values have ended, and moved from the store to the database.
+    Retired {
+        keys: Vec<Key>,
+    },
+    /// A retired value is back in the store, for the command that follows.
+    Recalled {
+        key: Key,
+        #[serde(with = "const_hex")]
+        value: Vec<u8>,
     },
     /// A journal line that the archive could not take as it was. It is kept for the operator, and has no effect.
     SetAside {

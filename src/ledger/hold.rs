@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Op, Outcome};
 use super::counter::{Add, Counter, Step};
-use super::delivery::{self, STORED_QUOTA_BYTES};
 use super::entry::{APPROVAL_VALID_MS, Change, Charge, Entry, Event};
 use super::idempotency::{FAILURE_KEPT_MS, IdempotencyKey, KeyState, OUTCOME_KEPT_MS};
 use super::intent::Intent;
@@ -30,6 +29,8 @@ use crate::money::Amount;
 pub const MARGIN_MS: i64 = 15 * SECOND_MS;
 /// How long a hold waits for a job that the provider reports as pending.
 pub const PENDING_MAX_MS: i64 = 15 * MINUTE_MS;
+/// The requests of pending jobs that one account may have stored in each period of [`PENDING_MAX_MS`].
+const REQUESTS_QUOTA_BYTES: i64 = 16 << 20;
 /// A stream's hold lasts this long from its last renewal, so a hub that dies frees it soon.
 pub const STREAM_LEASE_MS: i64 = 10 * SECOND_MS;
 
@@ -354,8 +355,9 @@ impl Hold {
 
     /// Stores a pending job's request, so that the hub can ask about it by itself. It counts against the buyer's quota.
     pub fn keep_request(&self, request: Bytes, now_ms: i64) -> Batch {
-        let quota = delivery::quota_step(request.len(), now_ms).at_most(STORED_QUOTA_BYTES);
+        let quota = Step::by(request.len() as i64).in_window(now_ms / PENDING_MAX_MS).at_most(REQUESTS_QUOTA_BYTES);
         Batch::of([
+            Op::Room,
             Op::Add(quota.on(keys::stored_bytes(&self.buyer))),
             Op::Put(keys::pending_request(&self.id), request, self.expires_at_ms + PENDING_MAX_MS),
         ])

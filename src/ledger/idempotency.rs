@@ -5,18 +5,21 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Op;
+use super::key_filter::ShortHash;
 use super::keys::{self, Key};
 use crate::clock::{DAY_MS, MINUTE_MS};
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ids::EntryId;
-use crate::json::encode;
+use crate::json::{decode, encode};
 
 pub const OUTCOME_KEPT_MS: i64 = DAY_MS;
+/// How long the store has the whole record of a key that was charged. A later repeat needs the database.
+const RECORD_KEPT_MS: i64 = 2 * MINUTE_MS;
 /// Long enough for the repeats that were waiting on the call to read why it failed.
 pub const FAILURE_KEPT_MS: i64 = MINUTE_MS;
-/// Bounds the memory that one account's records take in the store.
-pub const KEYS_PER_DAY_MAX: i64 = 2_000_000;
+/// Bounds the memory that one account's keys take in the store.
+pub const KEYS_PER_DAY_MAX: i64 = 20_000_000;
 const KEY_MAX_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,17 +51,37 @@ pub struct KeyRecord {
     pub state: KeyState,
 }
 
+impl KeyRecord {
+    pub fn read(stored: &[u8]) -> Result<Self> {
+        decode(stored)
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.state, KeyState::Done(_))
+    }
+}
+
 /// A key that a new hold wants to take.
 #[derive(Clone, Debug)]
 pub struct WantedKey {
     pub key: IdempotencyKey,
     /// The stored record of an earlier call that ended uncharged, which the new hold may replace.
     pub replaces: Option<Bytes>,
+    /// The key's bucket of the filter, if the database has shown that what looks like its trace there is not.
+    pub cleared_bucket: Option<Bytes>,
+}
+
+impl WantedKey {
+    /// The guard that no entry of the last day answers the key.
+    pub(super) fn is_unused(&self) -> Op {
+        let hash = self.key.short_hash();
+        self.cleared_bucket.clone().map_or_else(|| hash.is_new(), |bucket| Op::Equals(hash.bucket(), bucket))
+    }
 }
 
 impl From<IdempotencyKey> for WantedKey {
     fn from(key: IdempotencyKey) -> Self {
-        Self { key, replaces: None }
+        Self { key, replaces: None, cleared_bucket: None }
     }
 }
 
@@ -69,6 +92,15 @@ impl IdempotencyKey {
 
     pub fn store_key(&self) -> Key {
         keys::idempotency(&self.hash)
+    }
+
+    pub fn short_hash(&self) -> ShortHash {
+        ShortHash::of(&self.hash)
+    }
+
+    /// The writes that tie the key to the entry that answers it.
+    pub(super) fn answered_by(&self, entry: &EntryId, at_ms: i64) -> [Op; 2] {
+        [self.set(KeyState::Done(entry.clone()), at_ms + RECORD_KEPT_MS), self.short_hash().remember(at_ms)]
     }
 
     pub fn set(&self, state: KeyState, expires_at_ms: i64) -> Op {

@@ -52,6 +52,42 @@ impl Key {
 /// Starts the names of rate counters and of copies. The journal does not record them, so a rebuild starts them afresh.
 const UNJOURNALED: &str = "~";
 
+/// Some of the keys in one space.
+#[derive(Clone, Copy)]
+pub enum Selection {
+    /// The keys of the state that follow from the journal.
+    Journaled,
+    StartingWith(Space, &'static str),
+}
+
+pub const API_KEY_COPIES: Selection = Selection::StartingWith(Space::State, "~:a:");
+pub const REPLIES: Selection = Selection::StartingWith(Space::Timed, "y:");
+
+impl Selection {
+    pub fn space(self) -> Space {
+        match self {
+            Self::Journaled => Space::State,
+            Self::StartingWith(space, _) => space,
+        }
+    }
+
+    /// As Redis and SQLite both write it. The store's own fields start with `#`.
+    pub fn glob(self) -> String {
+        match self {
+            Self::Journaled => format!("[^{UNJOURNALED}#]*"),
+            Self::StartingWith(_, prefix) => format!("{prefix}*"),
+        }
+    }
+
+    pub fn has(self, key: &Key) -> bool {
+        key.space == self.space()
+            && match self {
+                Self::Journaled => key.is_journaled(),
+                Self::StartingWith(_, prefix) => key.name.starts_with(prefix),
+            }
+    }
+}
+
 fn key(space: Space, parts: &[&str]) -> Key {
     let mut name = CompactString::new(parts[0]);
     for part in &parts[1..] {
@@ -123,7 +159,7 @@ pub fn paid_outside_today() -> Key {
     state(&["outside"])
 }
 
-/// Marks an id as used for ever.
+/// Marks an id as used.
 pub fn once(id: &EntryId) -> Key {
     state(&["o", id])
 }
@@ -134,6 +170,33 @@ pub fn refunded(charge: &EntryId) -> Key {
 
 pub fn payout(id: &PayoutId) -> Key {
     state(&["p", id])
+}
+
+/// The id of the last entry that retired something. While this stays the same, nothing leaves the store.
+pub fn last_retirement() -> Key {
+    state(&["retired"])
+}
+
+/// A value that leaves the store once it has ended.
+pub enum Retirable {
+    Token(TokenId),
+    /// What a token has spent. It leaves with its token.
+    Used,
+    Payout,
+    /// A used id, or what was refunded of a charge. Only a rare command reads it.
+    Record,
+}
+
+impl Retirable {
+    pub fn of(key: &Key) -> Option<Self> {
+        match key.name.split_once(':').filter(|_| key.space == Space::State)? {
+            ("t", id) => Some(Self::Token(id.into())),
+            ("u", _) => Some(Self::Used),
+            ("p", _) => Some(Self::Payout),
+            ("o" | "r", _) => Some(Self::Record),
+            _ => None,
+        }
+    }
 }
 
 pub fn service_in_flight(id: &ServiceId) -> Key {
@@ -154,6 +217,20 @@ pub fn keys_today(account: &Account) -> Key {
 
 pub fn tokens_today(account: &Account) -> Key {
     state(&[UNJOURNALED, "t", account])
+}
+
+/// The size of the tokens that the account has made or changed today.
+pub fn token_bytes_today(account: &Account) -> Key {
+    state(&[UNJOURNALED, "w", account])
+}
+
+/// The size of the account's tokens that are in the store.
+pub fn token_bytes(account: &Account) -> Key {
+    state(&[UNJOURNALED, "b", account])
+}
+
+pub fn key_bucket(number: u16) -> Key {
+    state(&[UNJOURNALED, "f", &const_hex::encode(number.to_be_bytes())])
 }
 
 pub fn stored_bytes(account: &Account) -> Key {
@@ -188,6 +265,11 @@ pub fn api_key_revoked(hash: &str) -> Key {
 /// Why wallet payments cannot settle just now.
 pub fn wallet_outage() -> Key {
     timed(&["outage"])
+}
+
+/// Keeps replicas from all doing the same background work.
+pub fn turn(job: &str) -> Key {
+    timed(&["j", job])
 }
 
 pub fn delivery_mark(charge: &EntryId) -> Key {

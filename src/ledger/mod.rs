@@ -11,12 +11,14 @@ pub mod funds;
 pub mod hold;
 pub mod idempotency;
 pub mod intent;
+pub mod key_filter;
 pub mod keys;
 pub mod order;
 pub mod payout;
 mod postings;
 pub mod refund;
 pub mod replay;
+pub mod retirement;
 pub mod token;
 
 pub use batch::{Batch, Op, Outcome};

@@ -70,6 +70,11 @@ pub enum Refusal {
         index: usize,
         record: Option<Bytes>,
     },
+    /// The filter has what looks like a trace of the key at `index`.
+    KeyTraced {
+        index: usize,
+        bucket: Bytes,
+    },
     TrialUsed,
     NoPass,
     NeedsApproval(AbovePerCall),
@@ -130,6 +135,8 @@ enum Rule {
     LineageVersion,
     Revision,
     IdempotencyKey(usize),
+    KeyUnused(usize),
+    Room,
     HubStop,
     BuyerStop,
     ProviderStop,
@@ -192,14 +199,16 @@ impl<'a> Opening<'a> {
             amount: if order.trial_calls.is_some() { Amount::ZERO } else { order.amount },
             approval: None,
             reserved: Vec::with_capacity(1 + ancestry.len()),
-            ops: Vec::with_capacity(7 + ancestry.len()),
-            checks: Vec::with_capacity(6 + ancestry.len()),
+            ops: Vec::with_capacity(8 + ancestry.len()),
+            checks: Vec::with_capacity(7 + ancestry.len()),
         };
         rules.guard_switches(lineage);
         // Keys come before every limit, so that a repeat gets its first outcome even when the budget is gone.
-        for (index, WantedKey { key, replaces }) in order.keys.iter().enumerate() {
-            rules.guard(Rule::IdempotencyKey(index), Op::unchanged(key.store_key(), replaces.clone()));
+        for (index, wanted) in order.keys.iter().enumerate() {
+            rules.guard(Rule::IdempotencyKey(index), Op::unchanged(wanted.key.store_key(), wanted.replaces.clone()));
+            rules.guard(Rule::KeyUnused(index), wanted.is_unused());
         }
+        rules.guard(Rule::Room, Op::Room);
         rules.guard(Rule::Backlog, Op::Backlog(BACKLOG_MAX));
         rules.take_entitlements();
         if !ancestry.is_empty() {
@@ -367,6 +376,8 @@ impl Rules<'_> {
             Rule::LineageVersion => return Refusal::StaleLineage,
             Rule::Revision => return Refusal::StaleService,
             Rule::IdempotencyKey(index) => return Refusal::KeyTaken { index, record: found },
+            Rule::KeyUnused(index) => return Refusal::KeyTraced { index, bucket: found.unwrap_or_default() },
+            Rule::Room => store_is_full(),
             Rule::Trial => return Refusal::TrialUsed,
             Rule::Pass => return Refusal::NoPass,
             Rule::Approval => return self.needs_approval(),
@@ -436,6 +447,12 @@ impl Rules<'_> {
             tightest: self.ancestry.iter().min_by_key(|token| token.per_call).unwrap_or(caller).clone(),
         })
     }
+}
+
+pub(super) fn store_is_full() -> Error {
+    let message =
+        "The hub's Redis is out of memory. Try again shortly; if this lasts, its operator must raise `maxmemory`.";
+    Error::uncharged(Code::Unavailable, message).with("limit", "storeMemory").retry_after_ms(2000)
 }
 
 fn account_stopped() -> Error {

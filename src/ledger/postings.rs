@@ -7,7 +7,6 @@ use super::allowance::Cap;
 use super::batch::{Batch, Op};
 use super::counter::{Counter, Step};
 use super::entry::{APPROVAL_VALID_MS, Charge, Entry, Event, Transfer};
-use super::idempotency::{KeyState, OUTCOME_KEPT_MS};
 use super::keys::{self, Key};
 use super::payout::{Payout, PayoutSource, PayoutState};
 use crate::ids::Account;
@@ -85,18 +84,17 @@ impl Entry {
     /// Adds the entry's effects to a batch and journals it.
     pub fn record(&self, batch: &mut Batch) {
         self.effects(batch);
+        batch.ops.extend(self.keys.iter().flat_map(|key| key.answered_by(&self.id, self.at_ms)));
         batch.push(Op::Append(encode(self)));
     }
 
-    /// The writes that follow from this entry, both when it happens and when the journal is replayed.
+    /// The writes that follow from this entry, both when it happens and when the journal is replayed. Its idempotency
+    /// keys are not among them: a rebuild gets those from their own table.
     pub fn effects(&self, batch: &mut Batch) {
         for (book, amount) in self.postings() {
             if let Some(key) = book.key() {
                 batch.push(Op::Add(Step::by(amount.micros()).on(key)));
             }
-        }
-        for key in &self.keys {
-            batch.push(key.set(KeyState::Done(self.id.clone()), self.at_ms + OUTCOME_KEPT_MS));
         }
         let mark_id_used = || put_text(keys::once(&self.id), "1");
         match &self.event {
@@ -125,6 +123,11 @@ impl Entry {
                 batch.push(mark_id_used());
                 batch.push(Op::Put(keys::approval(id), Counter::of(1).bytes(), self.at_ms + APPROVAL_VALID_MS));
             }
+            Event::Retired { keys } => {
+                batch.ops.extend(keys.iter().cloned().map(Op::Delete));
+                batch.push(put_text(keys::last_retirement(), &self.id));
+            }
+            Event::Recalled { key, value } => batch.push(Op::Put(key.clone(), value.clone().into(), 0)),
             Event::Intent { .. } | Event::IntentDropped { .. } | Event::SetAside { .. } => {}
         }
     }

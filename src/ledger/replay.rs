@@ -11,7 +11,7 @@ use super::counter::Counter;
 use super::entry::{Entry, Event};
 use super::hold::Hold;
 use super::keys::{Key, Space};
-use super::token::TokenState;
+use super::retirement::{Stored, count_token_bytes};
 use crate::error::Result;
 use crate::ids::EntryId;
 
@@ -23,7 +23,7 @@ pub struct Replay {
     /// Expiring values are kept only if they outlive this.
     keep_after_ms: i64,
     /// The stored form of each hold that is still open.
-    holds: BTreeMap<EntryId, Bytes>,
+    pub holds: BTreeMap<EntryId, Bytes>,
 }
 
 impl Replay {
@@ -45,23 +45,9 @@ impl Replay {
         self.write(batch);
     }
 
-    /// Whether an entry that was lost can still be added, although the ledger has moved on without it.
-    ///
-    /// A charge can, unless its key has bought the call again. So can a stop. Anything else might undo a later change.
-    pub fn admits_late(&self, entry: &Entry) -> bool {
-        match &entry.event {
-            Event::Charge(_) => entry.keys.iter().all(|key| !self.cells.contains_key(&key.store_key())),
-            Event::Stop { stopped, .. } => *stopped,
-            Event::Token { token, .. } => token.state == TokenState::Revoked,
-            _ => false,
-        }
-    }
-
-    /// Adds a hold that the journal does not have, such as a stream's. One whose key has been used since is left out.
+    /// Adds a hold that the journal does not have, such as a stream's.
     pub fn add_hold(&mut self, hold: &Hold) {
-        if hold.idempotency_keys().iter().all(|key| !self.cells.contains_key(&key.store_key())) {
-            self.holds.insert(hold.id.clone(), hold.stored().clone());
-        }
+        self.holds.insert(hold.id.clone(), hold.stored().clone());
     }
 
     /// Writes the holds that are still open. Call it once, after the last entry.
@@ -75,12 +61,21 @@ impl Replay {
     fn write(&mut self, batch: Batch) {
         let read = |key: &Key| Ok::<_, Infallible>(self.value(key).cloned());
         let Ok((_, changes)) = evaluate(batch, 0, read);
-        for (key, cell) in changes.cells {
-            match cell.filter(|cell| key.space != Space::Timed || cell.expires_at_ms > self.keep_after_ms) {
-                Some(cell) => self.cells.insert(key, cell),
-                None => self.cells.remove(&key),
-            };
-        }
+        changes.cells.into_iter().for_each(|(key, cell)| self.set(key, cell));
+    }
+
+    pub fn set(&mut self, key: Key, cell: Option<Cell>) {
+        match cell.filter(|cell| key.space != Space::Timed || cell.expires_at_ms > self.keep_after_ms) {
+            Some(cell) => self.cells.insert(key, cell),
+            None => self.cells.remove(&key),
+        };
+    }
+
+    /// Counts the bytes of each account's tokens, which the journal does not. Call it once, after the last entry.
+    pub fn count_token_bytes(&mut self) {
+        let stored = self.cells.iter().map(|(key, cell)| Stored { key: key.clone(), value: cell.value.clone() });
+        let counts: Vec<_> = stored.filter_map(|stored| count_token_bytes(&stored, 1)).collect();
+        counts.into_iter().for_each(|count| self.write(Batch::of([count])));
     }
 
     pub fn value(&self, key: &Key) -> Option<&Bytes> {

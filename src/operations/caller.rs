@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::auth::pay_token::Claims;
 use crate::auth::{Role, same_secret};
-use crate::books::{Books, KeyHolder, Listings};
+use crate::books::{Books, KeyHolder, Listings, Readiness};
 use crate::call::{Quoter, Worker};
 use crate::config::{Secret, Settings};
 use crate::database::Database;
@@ -15,6 +15,7 @@ use crate::identity::Identity;
 use crate::ids::{Account, EntryId, EntryKind, MemberId};
 use crate::ledger::entry::Change;
 use crate::ledger::idempotency;
+use crate::memory::{Budget, Memory};
 use crate::metrics::Metrics;
 use crate::payment::Methods;
 use crate::rails::Rails;
@@ -33,6 +34,7 @@ pub struct OperationParts {
     pub rails: Rails,
     pub guard: Guard,
     pub admin_key: Secret,
+    pub memory: Arc<Budget>,
     pub metrics: Arc<Metrics>,
     /// Attempts to sign in with one email address.
     pub sign_ins: RateLimit<MemberId>,
@@ -66,6 +68,17 @@ pub enum Principal {
     Token(Claims),
 }
 
+impl Principal {
+    fn memory_owner(&self) -> &str {
+        match self {
+            Self::Anonymous => "",
+            Self::Operator { .. } => Account::HUB,
+            Self::Member { account, .. } => account,
+            Self::Token(claims) => &claims.sub,
+        }
+    }
+}
+
 /// What a credential is about to be used for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -79,6 +92,7 @@ pub struct Caller {
     operations: Operations,
     pub principal: Principal,
     pub idempotency_key: Option<String>,
+    pub memory: Arc<Memory>,
 }
 
 impl Operations {
@@ -87,7 +101,8 @@ impl Operations {
     }
 
     pub fn caller(&self, principal: Principal) -> Caller {
-        Caller { operations: self.clone(), principal, idempotency_key: None }
+        let memory = self.thread.shared.memory.for_request(principal.memory_owner());
+        Caller { operations: self.clone(), principal, idempotency_key: None, memory }
     }
 
     pub fn anonymous(&self) -> Caller {
@@ -117,8 +132,8 @@ impl Operations {
         }))
     }
 
-    /// Whether the stores allow this replica to be sent calls. If so, gives the state of the archive; if not, the cause.
-    pub async fn readiness(&self) -> Result<String, String> {
+    /// Whether the stores allow this replica to be sent calls. If not, gives the cause.
+    pub async fn readiness(&self) -> Result<Readiness, String> {
         self.thread.shared.books.readiness().await
     }
 }
@@ -184,6 +199,12 @@ impl Caller {
 
     pub(super) fn database(&self) -> &Database {
         &self.books().database
+    }
+
+    /// Runs a query that may read much of the journal, in its account's turn, so that it keeps no one else waiting.
+    pub(super) async fn report<T>(&self, query: impl Future<Output = Result<T>>) -> Result<T> {
+        let _turn = self.books().reports.turn(self.own_account().map_or(Account::HUB, |account| account)).await?;
+        query.await
     }
 
     pub(super) fn listings(&self) -> &Listings {

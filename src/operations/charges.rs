@@ -8,10 +8,10 @@ use super::may::{Money, Read};
 use super::statements::{Party, Period};
 use super::{AsMemberOrOperator, Caller, Grant, number_in, page_size, short_text, tokens};
 use crate::books::{DeliveryGuard, Refunded};
-use crate::call::reply_expired;
+use crate::call::read_again;
 use crate::clock::rfc3339;
 use crate::database::Page;
-use crate::database::reports::{Order, Scope, Span};
+use crate::database::scope::{Order, Scope, Span};
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, EntryId, EntryKind, ServiceId, TokenId};
 use crate::json::json_value;
@@ -150,9 +150,11 @@ pub async fn list(reader: &AsReader, filter: ChargeFilter) -> Result<Page<Charge
     let Period { from_ms, to_ms } = Period::between(filter.from.as_deref(), filter.to.as_deref(), Period::all_time())?;
     let scope = Scope { service: filter.service, only_charges: true, from_ms, to_ms, ..scope };
     caller.books().flush().await?;
-    let span = caller.database().span(&scope).await?;
+    let span = caller.report(caller.database().span(&scope)).await?;
     let last_seq = number_in(filter.cursor.as_deref())?.map_or(span.last_seq, |cursor| span.last_seq.min(cursor - 1));
-    let found = caller.database().entries(&scope, Span { last_seq, ..span }, Order::NewestFirst, limit + 1).await?;
+    let first_seq = span.first_seq.max(caller.database().moved_out_through().await? + 1);
+    let newest = caller.database().entries(&scope, Span { first_seq, last_seq }, Order::NewestFirst, limit + 1);
+    let found = caller.report(newest).await?;
     let page = Page::cut(found, limit, |archived| archived.seq.to_string()).map(|archived| archived.entry);
     let refunded = caller.books().refunded(page.items.iter().map(|entry| &entry.id)).await?;
     let to_provider = party == Party::Provider && !caller.is_operator();
@@ -174,7 +176,17 @@ async fn finished_entry(reader: &AsReader, id: &str) -> Result<Entry> {
         let message = "This call is still open, and not charged so far. Ask again shortly.";
         return Err(Error::new(Code::CallInProgress, message).retry_after_ms(1000));
     }
-    books.entry(&id.into()).await?.ok_or_else(|| no_such_charge(id))
+    match books.entry(&id.into()).await? {
+        Some(entry) => Ok(entry),
+        None if books.database.moved_out_through().await? > 0 => {
+            let missing = no_such_charge(id);
+            Err(Error {
+                message: missing.message + " If it is old, the operator may have moved it out to a file.",
+                ..missing
+            })
+        }
+        None => Err(no_such_charge(id)),
+    }
 }
 
 pub async fn get(reader: &AsReader, id: &str) -> Result<ChargeView> {
@@ -210,12 +222,11 @@ pub async fn result(reader: &AsReader, id: &str) -> Result<(Reply, DeliveryGuard
         let is_wallets = charge.tokens.is_empty() && caller.own_account() == Some(&charge.buyer);
         !caller.is_operator() && (is_wallets || reader.stands_for(&charge.buyer, charge.tokens.first()))
     };
-    if !entry.charge().is_some_and(is_buyer) {
-        return Err(no_such_charge(id));
-    }
-    let stored = caller.books().stored_result(&entry.id).await?;
-    let reply = stored.and_then(|stored| Reply::from_stored(&stored)).ok_or_else(|| reply_expired(&entry.id))?;
-    let guard = caller.books().outbox.guard(&entry, &reply);
+    let charge = entry.charge().filter(|charge| is_buyer(charge)).ok_or_else(|| no_such_charge(id))?;
+    let stored = caller.books().stored_result(&entry.id, &charge.buyer).await?;
+    let (reply, stored) = read_again(&entry.id, stored, &caller.memory)?;
+    let mut guard = caller.books().outbox.guard(&entry, stored);
+    guard.count_against(&caller.memory);
     Ok((reply, guard))
 }
 

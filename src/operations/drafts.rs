@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::may::Build;
-use super::{AsMember, off_thread};
+use super::{AsMember, Caller};
 use crate::catalog::Manifest;
 use crate::catalog::import::Imported;
 use crate::clock::DAY_MS;
@@ -19,10 +19,10 @@ pub struct Choices {
 }
 
 impl Choices {
-    pub async fn manifest(&self) -> Result<Manifest> {
+    pub async fn manifest(&self, caller: &Caller) -> Result<Manifest> {
         let mut manifest = self.imported.manifest.clone();
         manifest.tools.retain(|tool| !self.left_out.contains(&tool.name));
-        off_thread(move || Ok(manifest.check().map(|()| manifest)?)).await
+        caller.memory.off_thread(0, move || Ok(manifest.check().map(|()| manifest)?)).await
     }
 }
 

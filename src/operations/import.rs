@@ -1,5 +1,6 @@
 //! Importing an API description or an MCP server. The CLI runs the same code without a hub.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,19 +9,22 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
+use super::AsMember;
 use super::may::Build;
-use super::{AsMember, off_thread};
 use crate::catalog::credential::Auth;
 use crate::catalog::import::{self, Imported, Options};
 use crate::catalog::manifest::Kind;
 use crate::document::{self, DOCUMENT_MAX_BYTES};
 use crate::error::{Error, Result};
-use crate::json::json_bytes;
+use crate::json::{document_tree_bytes, json_bytes};
+use crate::memory::Memory;
 use crate::upstream::call::add_credential;
 use crate::upstream::mcp::Server;
 use crate::upstream::{Client, Failure, Request};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
+/// The description, and the schemas that are made from it.
+const TREES_AT_ONCE: usize = 2;
 const REDIRECTS_MAX: usize = 5;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -40,17 +44,22 @@ pub struct ImportRequest {
 
 pub async fn import(caller: &AsMember<Build>, request: ImportRequest) -> Result<Imported> {
     match (request.document, request.source) {
-        (Some(Value::String(text)), None) => from_bytes(text.into(), None, request.options).await,
-        (Some(json), None) => from_bytes(json_bytes(&json).into(), None, request.options).await,
+        (Some(Value::String(text)), None) => from_bytes(text.into(), None, request.options, &caller.memory).await,
+        (Some(json), None) => from_bytes(json_bytes(&json).into(), None, request.options, &caller.memory).await,
         (None, Some(source)) => {
-            from_url(caller.client(), &source, request.kind, request.auth.as_ref(), request.options).await
+            from_url(caller.client(), &source, request.kind, request.auth.as_ref(), request.options, &caller.memory)
+                .await
         }
         _ => Err(Error::invalid("Give either `document` or `source`.")),
     }
 }
 
-pub async fn from_bytes(bytes: Bytes, location: Option<Url>, options: Options) -> Result<Imported> {
-    off_thread(move || import::openapi(&bytes, location.as_ref(), &options)).await
+pub async fn from_bytes(bytes: Bytes, location: Option<Url>, options: Options, memory: &Memory) -> Result<Imported> {
+    memory
+        .off_thread(TREES_AT_ONCE * document_tree_bytes(&bytes), move || {
+            import::openapi(&bytes, location.as_ref(), &options)
+        })
+        .await
 }
 
 pub async fn from_url(
@@ -59,6 +68,7 @@ pub async fn from_url(
     kind: Option<Kind>,
     auth: Option<&Auth>,
     options: Options,
+    memory: &Arc<Memory>,
 ) -> Result<Imported> {
     let url = Url::parse(source.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url =
@@ -68,8 +78,9 @@ pub async fn from_url(
     };
     let mut refused = None;
     if kind != Some(Kind::Mcp) {
+        memory.reserve(2 * DOCUMENT_MAX_BYTES).await?;
         match fetch(client, url.clone()).await {
-            Ok((bytes, location)) => return from_bytes(bytes, Some(location), options).await,
+            Ok((bytes, location)) => return from_bytes(bytes, Some(location), options, memory).await,
             Err(Failure::TooLarge(_)) => return Err(document::too_large()),
             // An MCP endpoint refuses a plain GET.
             Err(Failure::Unexpected(answer)) if kind.is_none() => refused = Some(answer),
@@ -79,14 +90,14 @@ pub async fn from_url(
     let own_url = url.to_string();
     let mut headers = http::HeaderMap::new();
     auth.and_then(Auth::credential).inspect(|credential| add_credential(credential, &mut url, &mut headers));
-    let listed = Server { client: client.clone(), url, headers, sign: &std::convert::identity }
+    let listed = Server { client: client.clone(), url, headers, sign: &std::convert::identity, memory: memory.clone() }
         .list_tools()
         .await
         .map_err(|failure| match refused {
             Some(answer) => unreadable(&format_args!("as a description, {answer}; as an MCP server, {failure}")),
             None => unreadable(&failure),
         })?;
-    off_thread(move || import::mcp::manifest(&own_url, listed, &options)).await
+    memory.off_thread(0, move || import::mcp::manifest(&own_url, listed, &options)).await
 }
 
 /// No credential travels with this request, so redirects are followed, each through the guard.

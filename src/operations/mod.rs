@@ -11,6 +11,7 @@ pub mod drafts;
 pub mod export;
 pub mod forms;
 mod grants;
+pub mod history;
 pub mod import;
 pub mod keys;
 mod logged;
@@ -84,12 +85,6 @@ async fn unless_database_is_away<T>(query: impl Future<Output = Result<T>>) -> R
 /// Tells a field that is absent, which changes nothing, from one that is null, which clears.
 fn nullable<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(reader).map(Some)
-}
-
-/// Runs parsing and compiling of large inputs off the thread that serves calls.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static AT_ONCE: Semaphore = Semaphore::const_new(2);
-    in_turn(&AT_ONCE, work).await
 }
 
 async fn in_turn<T: Send + 'static>(queue: &Semaphore, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -56,8 +56,11 @@ pub struct Resolution {
 pub async fn hub(operator: &AsOperator) -> Result<HubView> {
     let rails = &operator.parts().rails;
     let stopped = operator.books().is_hub_stopped().await?;
-    let restored_to =
-        if stopped { unless_database_is_away(operator.database().meta(Meta::RestoredTo)).await? } else { None };
+    let restored_to = if stopped {
+        unless_database_is_away(async { Ok(operator.database().meta(Meta::RestoredTo).await?) }).await?
+    } else {
+        None
+    };
     Ok(HubView {
         url: operator.identity().url().into(),
         network: operator.identity().issuer.network,
@@ -83,8 +86,16 @@ pub async fn resume(operator: &AsOperator) -> Result<HubView> {
     hub(operator).await
 }
 
-pub async fn audit(operator: &AsOperator) -> Result<Audit> {
-    operator.books().audit().await
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuditDepth {
+    /// Read every entry, and not only those since the last checkpoint.
+    #[serde(default)]
+    pub full: bool,
+}
+
+pub async fn audit(operator: &AsOperator, depth: AuditDepth) -> Result<Audit> {
+    operator.books().audit(depth.full).await
 }
 
 pub async fn settlements(operator: &AsOperator) -> Result<Page<UnknownSettlement>> {

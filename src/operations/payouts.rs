@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::may::{Money, Read};
 use super::statements::{Figures, Party};
-use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, page_size, short_text};
+use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, accounts, page_size, short_text};
 use crate::books::{AccountState, Quota};
 use crate::clock::{SECOND_MS, rfc3339};
-use crate::database::reports::Scope;
+use crate::database::scope::Scope;
 use crate::database::{Filter, Page};
+use crate::digest::Digest;
 use crate::error::{Code, Error, Fact, Result};
 use crate::ids::{Account, PayoutId};
 use crate::ledger::command::Command;
@@ -102,7 +103,7 @@ pub async fn available(caller: &AsMember<Read>) -> Result<Available> {
     let from_ms = (caller.now_ms() + 1 - i64::from(settings.payout_delay_seconds) * SECOND_MS).max(0);
     let recent = Scope { provider: Some(account.to_string()), from_ms, only_charges: true, ..Scope::default() };
     let recent_sales = Figures::of(caller, Party::Provider, &recent).await?.earnings;
-    let refunded = caller.database().refunded_of_sales_since(account, from_ms, as_of_seq).await?;
+    let refunded = caller.report(caller.database().refunded_of_sales_since(account, from_ms, as_of_seq)).await?;
     let too_recent = (recent_sales - refunded).min(earned).max(Amount::ZERO);
     let usdc = caller.parts().rails.sends_usdc_payouts().then_some(PayoutRail::Usdc);
     Ok(Available {
@@ -153,6 +154,48 @@ pub async fn request(caller: &AsMember<Money>, new: NewPayout) -> Result<PayoutV
         payout = advance(caller, &payout, Payout { state: PayoutState::Approved, ..payout.clone() }, None).await?;
     }
     Ok(view(payout))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MadePayout {
+    pub amount: Amount,
+    pub source: Option<PayoutSource>,
+    /// How the payment can be found. The same reference is recorded only once for an account.
+    pub reference: String,
+}
+
+/// Records a payment that the books do not know of, such as one made after the backup that they were restored from.
+pub async fn record(operator: &AsOperator, name: &str, made: MadePayout) -> Result<PayoutView> {
+    let account = accounts::named(operator, name).await?;
+    let reference = short_text("reference", Some(made.reference))?.trim().to_owned();
+    if reference.is_empty() || made.amount.is_zero() {
+        return Err(Error::invalid(
+            "Give an `amount` above zero, and a `reference` by which the payment can be found.",
+        ));
+    }
+    let id = PayoutId::derived(Digest::of_parts(&["made payout", &account, &reference]));
+    let source = made.source.unwrap_or_default();
+    let change = operator.change(&account, "payout.recorded", format!("{id} {}", made.amount));
+    let requested_at_ms = operator.now_ms();
+    let payout = Payout {
+        id: id.clone(),
+        account,
+        source,
+        amount: made.amount,
+        requested_at_ms,
+        is_restored: true,
+        ..Payout::default()
+    };
+    operator.books().commit(&Command::record_payout(payout).by(change)).await?;
+    let recorded: Payout = operator.grant::<AsMemberOrOperator<Money>>()?.record(&id).await?;
+    if (recorded.amount, recorded.source) != (made.amount, source) {
+        return Err(Error::new(
+            Code::Conflict,
+            format!("Payout `{id}` has this reference, and another amount or source."),
+        ));
+    }
+    decide(operator, &id, PayoutState::Paid, Reference { reference: Some(reference) }).await
 }
 
 async fn advance(caller: &Caller, payout: &Payout, next: Payout, change: Option<Change>) -> Result<Payout> {

@@ -9,7 +9,7 @@ use super::may::Read;
 use super::{AsMemberOrOperator, AsOperator, Caller, accounts};
 use crate::clock::{self, DAY_MS, rfc3339};
 use crate::database::columns::kind;
-use crate::database::reports::{Grouping, Scope, Total};
+use crate::database::scope::{Grouping, Scope, Total};
 use crate::error::{Error, Result};
 use crate::ids::TokenId;
 use crate::ledger::token::Labels;
@@ -232,7 +232,11 @@ impl Figures {
 
     pub(super) async fn of(caller: &Caller, party: Party, scope: &Scope) -> Result<Self> {
         let mut figures = Self::default();
-        caller.database().totals(scope, Grouping::Whole).await?.iter().for_each(|total| figures.add(party, total));
+        caller
+            .report(caller.database().totals(scope, Grouping::Whole))
+            .await?
+            .iter()
+            .for_each(|total| figures.add(party, total));
         Ok(figures)
     }
 
@@ -285,7 +289,7 @@ pub async fn statement(caller: &AsMemberOrOperator<Read>, query: StatementQuery)
     caller.books().flush().await?;
     let mut figures = Figures::default();
     let mut by_key = BTreeMap::<String, Figures>::new();
-    for total in caller.database().totals(&scope, grouping).await? {
+    for total in caller.report(caller.database().totals(&scope, grouping)).await? {
         figures.add(party, &total);
         if grouping != Grouping::Whole && (total.is_charge() || total.kind == kind::REFUND) {
             by_key.entry(group_key(&total.group, grouping, query.label.as_ref())).or_default().add(party, &total);

@@ -11,6 +11,7 @@ use super::people::{Market, Notes};
 use super::world::World;
 use crate::books::{AccountState, Audit};
 use crate::clock;
+use crate::database::scope::Span;
 use crate::error::Result;
 use crate::ids::{Account, EntryId, PayoutId};
 use crate::ledger::payout::{Payout, PayoutRail, PayoutSource, PayoutState};
@@ -55,9 +56,16 @@ pub async fn broken_promises(market: &Market<'_>) -> Vec<String> {
 impl FinalBooks {
     async fn read(hub: Hub) -> Result<Self> {
         let books = &hub.books;
-        let audit = books.audit().await?;
-        let archived = books.database.entries_after(0, i64::MAX).await?;
-        let journal: Vec<Entry> = archived.into_iter().map(|archived| archived.entry).collect();
+        let audit = books.audit(true).await?;
+        let mut journal: Vec<Entry> = Vec::new();
+        loop {
+            let page =
+                books.database.entries_in(Span { first_seq: journal.len() as i64 + 1, ..Span::ALL }, 1000).await?;
+            if page.is_empty() {
+                break;
+            }
+            journal.extend(page.into_iter().map(|archived| archived.entry));
+        }
         let mut names = BTreeSet::new();
         let mut with_result = BTreeSet::new();
         for entry in &journal {
@@ -65,7 +73,7 @@ impl FinalBooks {
                 Event::Deposit(deposit) => names.extend([deposit.account.clone()]),
                 Event::Charge(charge) => {
                     names.extend([charge.buyer.clone(), charge.service.account()]);
-                    with_result.extend(books.stored_result(&entry.id).await?.map(|_| entry.id.clone()));
+                    with_result.extend(books.stored_result(&entry.id, &charge.buyer).await?.map(|_| entry.id.clone()));
                 }
                 _ => {}
             }
@@ -166,14 +174,10 @@ impl Checker<'_> {
 
             let has_it = purchase.told.iter().any(|told| matches!(told, Told::Result { .. }));
             let can_get_it = self.books.with_result.contains(id) || self.books.refunded(id) == charge.amount;
-            // A stream is charged for what went out. With no key, a replica that is killed takes the result with it.
-            let is_exempt = purchase.is_stream || is_only_its_cost || !purchase.is_repeatable && self.had_a_death();
+            // A stream is charged for what went out.
+            let is_exempt = purchase.is_stream || is_only_its_cost;
             require!(self, has_it || can_get_it || is_exempt, "purchase {number} paid {id}, and cannot get its result");
         }
-    }
-
-    fn had_a_death(&self) -> bool {
-        self.outside.chain.world.seen().contains_key("a replica is killed")
     }
 
     fn buyers_were_told_the_truth(&mut self) {

@@ -15,7 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::world::Wire;
 use crate::database::IfOlder;
-use crate::database::driver::{Connection, Driver, Purpose, Reply};
+use crate::database::driver::{Connection, Driver, Origin, Purpose, Reply};
 use crate::database::query::{Dialect, Query};
 use crate::database::sqlite::{FILE_NAME, migrate};
 use crate::database::value::Row;
@@ -84,6 +84,10 @@ impl Driver for DatabaseAddress {
             let session = Session { address, connection: Some(connection), is_in_transaction, _write_lock: write_lock };
             Ok(Box::new(session) as Box<dyn Connection>)
         })
+    }
+
+    fn origin(&self) -> Reply<'_, Origin> {
+        Box::pin(async { Ok(Origin::default()) })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

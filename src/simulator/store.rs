@@ -13,9 +13,10 @@ use super::dice;
 use super::world::{Lost, Wire, World};
 use crate::ids::WriterId;
 use crate::ledger::batch::{Cell, evaluate};
+use crate::ledger::keys::Selection;
 use crate::ledger::{Batch, Key, Op, Space};
 use crate::store::shared::link::{Applied, Connector, Group, Link, NotApplied, Reply, Step};
-use crate::store::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult};
+use crate::store::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreMemory, StoreResult};
 
 /// Longer than a writer resends, so that its caller must find out for itself whether the batch was applied.
 const LONG_OUTAGE: Duration = Duration::from_millis(6500);
@@ -242,8 +243,12 @@ impl Link for StoreLink {
         }))
     }
 
-    fn state_keys(&self) -> Reply<'_, Vec<Key>> {
-        Box::pin(self.query(|data, _| data.in_space(Space::State).map(|(key, _)| key.clone()).collect()))
+    fn keys(&self, selection: Selection) -> Reply<'_, Vec<Key>> {
+        Box::pin(self.query(move |data, _| data.cells.keys().filter(|key| selection.has(key)).cloned().collect()))
+    }
+
+    fn memory(&self) -> Reply<'_, StoreMemory> {
+        Box::pin(self.query(|_, _| StoreMemory::default()))
     }
 
     fn head(&self) -> Reply<'_, (Head, i64)> {

@@ -13,8 +13,9 @@ pub use self::embedded::{Embedded, FILE_NAME as EMBEDDED_FILE_NAME};
 pub use self::redis::RedisAddress;
 use self::shared::Shared;
 use self::shared::link::Step;
-pub use self::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult, Unarchived};
+pub use self::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreMemory, StoreResult, Unarchived};
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 use crate::ledger::{Batch, Key, Outcome};
 
 #[derive(Clone)]
@@ -94,8 +95,16 @@ impl Store {
         }
     }
 
-    pub async fn state_keys(&self) -> StoreResult<Vec<Key>> {
-        either!(self, store => store.state_keys().await)
+    /// A key may be listed twice, or although it has just gone.
+    pub async fn keys(&self, selection: Selection) -> StoreResult<Vec<Key>> {
+        either!(self, store => store.keys(selection).await)
+    }
+
+    pub async fn memory(&self) -> StoreResult<StoreMemory> {
+        match self {
+            Self::Embedded(_) => Ok(StoreMemory::default()),
+            Self::Shared(store) => store.memory().await,
+        }
     }
 }
 

@@ -52,6 +52,15 @@ pub struct Head {
     pub is_suspect: bool,
 }
 
+/// Zero where the store does not tell, or has no limit.
+#[derive(Clone, Copy, Default)]
+pub struct StoreMemory {
+    pub used_bytes: u64,
+    pub max_bytes: u64,
+    /// It refuses what is new.
+    pub is_full: bool,
+}
+
 /// Journal entries that were appended together, one JSON line each.
 #[derive(Clone, Debug)]
 pub struct Chunk {

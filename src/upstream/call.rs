@@ -17,10 +17,11 @@ use crate::catalog::Listing;
 use crate::catalog::credential::Credential;
 use crate::catalog::listing::Tool;
 use crate::catalog::media::{self, BodyKind};
-use crate::catalog::request::{HttpRequest, Outgoing};
+use crate::catalog::request::{HttpRequest, Outgoing, ToolCall};
 use crate::digest::Digest;
 use crate::ids::EntryId;
 use crate::json::json_bytes;
+use crate::memory::Memory;
 use crate::x402::payer::{Attempt, HttpAnswer, Paywalled, ToolAnswer};
 
 /// A reply of unknown length that is still arriving after this is passed on as a stream, unless it is JSON.
@@ -59,6 +60,7 @@ pub struct UpstreamCall {
     pub deadline: Instant,
     pub may_stream: bool,
     pub progress: Option<mpsc::Sender<Value>>,
+    pub memory: Arc<Memory>,
 }
 
 pub enum Exchange {
@@ -103,9 +105,9 @@ impl UpstreamCall {
                 request.body = body.clone();
                 self.attempt.add_to_headers(&mut request.headers);
             }
-            Outgoing::Mcp(params) => {
+            Outgoing::Mcp(call) => {
                 request.method = Method::POST;
-                request.headers.extend(mcp::argument_headers(&listing.spec(tool).parameters, &params["arguments"]));
+                request.headers.extend(mcp::argument_headers(&call.marked));
             }
         }
         request.headers.reserve(8);
@@ -142,7 +144,7 @@ impl UpstreamCall {
         let exchange = async {
             match &*self.outgoing {
                 Outgoing::Http(_) => self.read_http(client.send(self.signed(self.request())).await?).await,
-                Outgoing::Mcp(params) => Box::pin(self.call_mcp(client, sessions, params)).await,
+                Outgoing::Mcp(call) => Box::pin(self.call_mcp(client, sessions, call)).await,
             }
         };
         timeout_at(self.deadline, exchange).await.map_err(|_| Failure::Timeout)?
@@ -150,7 +152,7 @@ impl UpstreamCall {
 
     async fn read_http(&self, mut response: Response) -> Result<Exchange, Failure> {
         if !self.may_stream || !response.status().is_success() || response.headers().contains_key("x-payment-status") {
-            return read_whole(response, REPLY_MAX_BYTES).await.map(Exchange::Http);
+            return read_whole(response, REPLY_MAX_BYTES, Some(&self.memory)).await.map(Exchange::Http);
         }
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let length = response.content_length();
@@ -158,7 +160,7 @@ impl UpstreamCall {
             || length.map_or_else(|| media::is_stream(media_type), |length| length > REPLY_MAX_BYTES as u64);
         let streams_at =
             (length.is_none() && BodyKind::of(media_type) != BodyKind::Json).then(|| Instant::now() + STREAM_AFTER);
-        let mut body = Gathered::default();
+        let mut body = Gathered::new(Some(&self.memory), length.filter(|_| !streams_now).unwrap_or(0) as usize).await?;
         let is_whole = loop {
             let piece = match streams_at {
                 _ if streams_now => break false,
@@ -167,7 +169,7 @@ impl UpstreamCall {
             };
             let Ok(piece) = piece else { break false };
             let Some(piece) = piece.map_err(|_| Failure::CutOff)? else { break true };
-            if body.push(piece) > REPLY_MAX_BYTES {
+            if body.push(piece).await? > REPLY_MAX_BYTES {
                 break false;
             }
         };
@@ -183,10 +185,11 @@ impl UpstreamCall {
         &self,
         client: &Client,
         sessions: &impl McpSessions,
-        params: &Value,
+        ToolCall { params, arguments, .. }: &ToolCall,
     ) -> Result<Exchange, Failure> {
         let Request { url, headers, .. } = self.request();
-        let server = Server { client: client.clone(), url, headers, sign: &|request| self.signed(request) };
+        let sign = &|request| self.signed(request);
+        let server = Server { client: client.clone(), url, headers, sign, memory: self.memory.clone() };
         let mut params = params.clone();
         self.attempt.add_to_params(&mut params);
         if self.progress.is_some() {
@@ -198,7 +201,9 @@ impl UpstreamCall {
                 let _ = sender.try_send(progress);
             }
         };
-        let call = async |session: &Session| server.request(session, "tools/call", params.clone(), &on_progress).await;
+        let call = async |session: &Session| {
+            server.request_with(session, "tools/call", params.clone(), Some(arguments), &on_progress).await
+        };
         let answer = if let Some(buyer) = &self.headers.buyer {
             let key = format!("{} {} {buyer}", self.listing.id(), self.listing.revision.version.number);
             let slot = sessions.slot(&key).await;

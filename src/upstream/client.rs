@@ -11,11 +11,16 @@ pub use reqwest::Response;
 use url::Url;
 
 use super::guard::{Forbidden, Guard};
+use crate::error::Error;
 use crate::json::json_bytes;
+use crate::memory::{Growing, Memory};
 use crate::x402::payer::HttpAnswer;
 
 /// The most that is held in memory. On `/proxy` a larger reply is streamed.
 pub const REPLY_MAX_BYTES: usize = 8 << 20;
+/// A reply is hashed, stored and written out, over MCP twice. About this many copies of it exist at the worst moment.
+pub(super) const REPLY_COPIES: usize = 6;
+const OPEN_ENDED_AFTER_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the five seconds after which many servers close an idle connection under a request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -52,6 +57,8 @@ pub enum Failure {
     TooLarge(usize),
     /// The other side answered, but not as its protocol says.
     Unexpected(String),
+    /// The account that asked has no memory left for the reply.
+    NoRoom(Error),
 }
 
 impl std::fmt::Display for Failure {
@@ -63,6 +70,7 @@ impl std::fmt::Display for Failure {
             Self::CutOff => out.write_str("its reply was cut off"),
             Self::TooLarge(limit_bytes) => write!(out, "its reply is past the size limit of {} kB", limit_bytes >> 10),
             Self::Unexpected(what) => out.write_str(what),
+            Self::NoRoom(refusal) => out.write_str(refusal.message.trim_end_matches('.')),
         }
     }
 }
@@ -163,7 +171,7 @@ impl Client {
     }
 
     pub async fn fetch(&self, request: Request, max_bytes: usize, timeout: Duration) -> Result<HttpAnswer, Failure> {
-        within(timeout, async { read_whole(self.send(request).await?, max_bytes).await }).await
+        within(timeout, async { read_whole(self.send(request).await?, max_bytes, None).await }).await
     }
 }
 
@@ -171,13 +179,19 @@ pub(super) async fn within<T>(timeout: Duration, work: impl Future<Output = Resu
     tokio::time::timeout(timeout, work).await.map_err(|_| Failure::Timeout)?
 }
 
-pub(super) async fn read_whole(mut response: Response, max_bytes: usize) -> Result<HttpAnswer, Failure> {
-    let mut body = Gathered::default();
-    if response.content_length().is_some_and(|length| length > max_bytes as u64) {
+/// `memory` is for a reply whose size a tenant decides.
+pub(super) async fn read_whole(
+    mut response: Response,
+    max_bytes: usize,
+    memory: Option<&Memory>,
+) -> Result<HttpAnswer, Failure> {
+    let length = response.content_length().unwrap_or(0) as usize;
+    if length > max_bytes {
         return Err(Failure::TooLarge(max_bytes));
     }
+    let mut body = Gathered::new(memory, length).await?;
     while let Some(piece) = response.chunk().await? {
-        if body.push(piece) > max_bytes {
+        if body.push(piece).await? > max_bytes {
             return Err(Failure::TooLarge(max_bytes));
         }
     }
@@ -189,22 +203,41 @@ pub(super) async fn read_whole(mut response: Response, max_bytes: usize) -> Resu
 }
 
 /// A body's pieces so far. One that came in a single piece is never copied.
-#[derive(Default)]
-pub(super) struct Gathered {
+pub(super) struct Gathered<'a> {
     first: Bytes,
     joined: Vec<u8>,
+    expected_bytes: usize,
+    room: Option<Growing<'a>>,
 }
 
-impl Gathered {
+impl<'a> Gathered<'a> {
+    /// Room for the expected length is made at once, so that large replies do not each wait with half of theirs.
+    pub async fn new(memory: Option<&'a Memory>, expected_bytes: usize) -> Result<Self, Failure> {
+        let room = memory.map(|memory| memory.growing(REPLY_COPIES));
+        let mut body = Self { first: Bytes::new(), joined: Vec::new(), expected_bytes, room };
+        body.cover(expected_bytes).await?;
+        Ok(body)
+    }
+
+    async fn cover(&mut self, bytes: usize) -> Result<(), Failure> {
+        let Some(room) = &mut self.room else { return Ok(()) };
+        room.cover(bytes).await.map_err(Failure::NoRoom)
+    }
+
     /// Returns the size so far.
-    pub fn push(&mut self, piece: Bytes) -> usize {
-        if self.first.is_empty() && self.joined.is_empty() {
+    pub async fn push(&mut self, piece: Bytes) -> Result<usize, Failure> {
+        let bytes = self.first.len() + self.joined.len() + piece.len();
+        // A large reply of unknown length is taken to be as large as may be, for the same reason.
+        let is_open_ended = self.expected_bytes == 0 && bytes > OPEN_ENDED_AFTER_BYTES;
+        self.cover(if is_open_ended { REPLY_MAX_BYTES } else { bytes }).await?;
+        if bytes == piece.len() {
             self.first = piece;
         } else {
+            self.joined.reserve(self.expected_bytes.saturating_sub(self.joined.len()));
             self.joined.extend_from_slice(&std::mem::take(&mut self.first));
             self.joined.extend_from_slice(&piece);
         }
-        self.first.len() + self.joined.len()
+        Ok(bytes)
     }
 
     pub fn into_bytes(self) -> Bytes {

@@ -4,25 +4,25 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Number, Value, json};
 use sse_stream::SseStream;
 use url::Url;
 
-use super::client::{Client, Failure, REPLY_MAX_BYTES, Request, Response, read_whole, within};
+use super::client::{Client, Failure, REPLY_COPIES, REPLY_MAX_BYTES, Request, Response, read_whole, within};
 use crate::catalog::import::mcp::Listed;
-use crate::catalog::manifest::{Parameter, TOOLS_MAX};
+use crate::catalog::manifest::TOOLS_MAX;
 use crate::catalog::media::essence;
-use crate::catalog::style::scalar;
+use crate::json::tree_bytes;
+use crate::memory::{Memory, UNCOUNTED_BYTES};
 use crate::x402::payer::{HttpAnswer, ToolAnswer};
 
 const STATELESS_VERSION: &str = "2026-07-28";
@@ -43,6 +43,35 @@ pub struct Server<'a> {
     pub client: Client,
     pub url: Url,
     pub headers: HeaderMap,
+    pub memory: Arc<Memory>,
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    jsonrpc: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<u32>,
+    method: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    params: Option<Params<'a>>,
+}
+
+#[derive(Serialize)]
+struct Params<'a> {
+    #[serde(flatten)]
+    fields: &'a Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<&'a RawValue>,
+}
+
+impl<'a> Message<'a> {
+    fn notification(method: &'a str) -> Self {
+        Self { jsonrpc: "2.0", id: None, method, params: None }
+    }
+
+    fn request(id: u32, method: &'a str, fields: &'a Value, arguments: Option<&'a RawValue>) -> Self {
+        Self { id: Some(id), params: Some(Params { fields, arguments }), ..Self::notification(method) }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -120,14 +149,8 @@ fn header_text(text: &str) -> String {
 }
 
 /// The headers in which a server wants marked arguments repeated.
-pub fn argument_headers<'a>(
-    marks: &'a IndexMap<String, Parameter>,
-    arguments: &'a Value,
-) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-    marks.iter().filter_map(|(argument, how)| {
-        let value = arguments.get(argument).or_else(|| arguments.pointer(argument)).filter(|value| !value.is_null())?;
-        Some((how.name.as_ref()?.parse().ok()?, header_text(&scalar(value)).parse().ok()?))
-    })
+pub fn argument_headers(marked: &[(String, String)]) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+    marked.iter().filter_map(|(name, text)| Some((name.parse().ok()?, header_text(text).parse().ok()?)))
 }
 
 pub fn text_of_header(value: &str) -> Option<Cow<'_, str>> {
@@ -177,17 +200,17 @@ impl Server<'_> {
         }
         let hello = json!({ "protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": client_info() });
         let opening = Session { version: String::new(), ..stateless };
-        let response =
-            self.post(&opening, &json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello })).await?;
+        let response = self.post(&opening, &Message::request(0, "initialize", &hello, None)).await?;
         let id = response.headers().get(SESSION_HEADER).and_then(|id| Some(id.to_str().ok()?.to_owned()));
-        let welcome = read_answer(response, &0.into(), &drop, &mut Resume::default()).await?.result("initialize")?;
+        let welcome =
+            read_answer(response, Some(0), &drop, &mut Resume::default(), &self.memory).await?.result("initialize")?;
         let version = welcome["protocolVersion"].as_str().unwrap_or(HANDSHAKE_VERSION).into();
         let about = Arc::new(ServerInfo {
             name: welcome["serverInfo"]["name"].clone(),
             instructions: welcome["instructions"].clone(),
         });
         let session = Session { version, id, about, ..opening };
-        self.post(&session, &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await?;
+        self.post(&session, &Message::notification("notifications/initialized")).await?;
         Ok(session)
     }
 
@@ -195,7 +218,19 @@ impl Server<'_> {
         &self,
         session: &Session,
         method: &str,
+        params: Value,
+        on_progress: OnProgress<'_>,
+    ) -> Result<Answer, Failure> {
+        self.request_with(session, method, params, None, on_progress).await
+    }
+
+    /// `arguments` join the parameters as they are.
+    pub async fn request_with(
+        &self,
+        session: &Session,
+        method: &str,
         mut params: Value,
+        arguments: Option<&RawValue>,
         on_progress: OnProgress<'_>,
     ) -> Result<Answer, Failure> {
         if session.version == STATELESS_VERSION {
@@ -204,11 +239,9 @@ impl Server<'_> {
             meta[CAPABILITIES_KEY] = json!({});
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
         }
-        let mut message = json!({ "jsonrpc": "2.0", "method": method });
-        message["params"] = params;
         let mut rounds = 1..ROUNDS_MAX;
         loop {
-            message["id"] = crate::random::value::<u32>().into();
+            let message = Message::request(crate::random::value(), method, &params, arguments);
             let answer = self.exchange(session, &message, on_progress).await?;
             // `input_required` with no `inputRequests` asks nothing of us. It only means: send the request again, with
             // this `requestState`.
@@ -221,7 +254,7 @@ impl Server<'_> {
                 _ => None,
             };
             let Some((state, round)) = state.zip(rounds.next()) else { return Ok(answer) };
-            message["params"]["requestState"] = state.clone();
+            params["requestState"] = state.clone();
             tokio::time::sleep(ASK_AGAIN_AFTER * round).await;
         }
     }
@@ -232,13 +265,13 @@ impl Server<'_> {
     async fn exchange(
         &self,
         session: &Session,
-        message: &Value,
+        message: &Message<'_>,
         on_progress: OnProgress<'_>,
     ) -> Result<Answer, Failure> {
         let mut response = self.post(session, message).await?;
         let mut resume = Resume::default();
         loop {
-            let answer = read_answer(response, &message["id"], on_progress, &mut resume).await;
+            let answer = read_answer(response, message.id, on_progress, &mut resume, &self.memory).await;
             let is_cut = matches!(answer, Err(Failure::CutOff)) && session.id.is_some();
             let Some(event_id) = resume.event_id.as_ref().filter(|_| is_cut) else { return answer };
             tokio::time::sleep(resume.after.max(ASK_AGAIN_AFTER)).await;
@@ -263,11 +296,11 @@ impl Server<'_> {
         request.header("accept", "application/json, text/event-stream")
     }
 
-    async fn post(&self, session: &Session, message: &Value) -> Result<Response, Failure> {
+    async fn post(&self, session: &Session, message: &Message<'_>) -> Result<Response, Failure> {
         let mut request = self.addressed(session, Request::json(self.url.clone(), message));
         if session.version == STATELESS_VERSION {
-            request = request.header("mcp-method", message["method"].as_str().unwrap_or_default());
-            if let Some(name) = message["params"]["name"].as_str() {
+            request = request.header("mcp-method", message.method);
+            if let Some(name) = message.params.as_ref().and_then(|params| params.fields["name"].as_str()) {
                 request = request.header("mcp-name", &header_text(name));
             }
         }
@@ -327,9 +360,10 @@ struct Resume {
 
 async fn read_answer(
     response: Response,
-    id: &Value,
+    id: Option<u32>,
     on_progress: OnProgress<'_>,
     resume: &mut Resume,
+    memory: &Memory,
 ) -> Result<Answer, Failure> {
     let answer_in = |mut message: Value| match (message.get_mut("result").map(Value::take), message.get_mut("error")) {
         (Some(result @ Value::Object(_)), _) => Some(Answer::Rpc(Ok(result))),
@@ -337,32 +371,54 @@ async fn read_answer(
     };
     let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(essence);
     if response.status() != StatusCode::OK {
-        return Ok(Answer::Refused(read_whole(response, REPLY_MAX_BYTES).await?));
+        return Ok(Answer::Refused(read_with_tree(response, memory).await?));
     }
     if media_type.as_deref() != Some("text/event-stream") {
-        let message = serde_json::from_slice(&read_whole(response, REPLY_MAX_BYTES).await?.body).ok();
+        let message = serde_json::from_slice(&read_with_tree(response, memory).await?.body).ok();
         return message
             .and_then(answer_in)
             .ok_or_else(|| Failure::Unexpected("its reply is not a JSON-RPC answer".into()));
     }
-    let size = AtomicUsize::new(0);
-    let is_too_large = |more: usize| size.fetch_add(more, Ordering::Relaxed) + more > REPLY_MAX_BYTES;
-    let pieces = response
-        .bytes_stream()
-        .map(|piece| piece.ok().filter(|piece| !is_too_large(piece.len())).ok_or(Failure::CutOff));
-    let mut events = std::pin::pin!(SseStream::from_bytes_stream(pieces));
-
+    let failure = OnceLock::new();
+    let pieces =
+        stream::unfold((response, memory.growing(REPLY_COPIES), 0), async |(mut response, mut room, bytes)| {
+            let piece = response.chunk().await.ok()??;
+            let bytes = bytes + piece.len();
+            let fits = match bytes {
+                ..=REPLY_MAX_BYTES => room.cover(bytes).await.map_err(Failure::NoRoom),
+                _ => Err(Failure::TooLarge(REPLY_MAX_BYTES)),
+            };
+            let piece = fits.map(|()| piece).map_err(|cause| failure.get_or_init(|| cause).clone());
+            Some((piece, (response, room, bytes)))
+        });
+    let mut events = std::pin::pin!(SseStream::from_bytes_stream(Box::pin(pieces)));
     while let Some(Ok(event)) = events.next().await {
         resume.after = event.retry.map_or(resume.after, Duration::from_millis);
         resume.event_id = event.id.or(resume.event_id.take());
-        let Some(mut message) = event.data.and_then(|data| serde_json::from_str::<Value>(&data).ok()) else { continue };
+        let data = event.data.unwrap_or_default();
+        make_room_for_tree(data.as_bytes(), memory).await?;
+        let Ok(mut message) = serde_json::from_str::<Value>(&data) else { continue };
         if message["method"] == "notifications/progress" {
             on_progress(message["params"].take());
-        } else if message["id"] == *id
+        } else if id.is_some_and(|id| message["id"] == id)
             && let Some(answer) = answer_in(message)
         {
             return Ok(answer);
         }
     }
-    Err(if is_too_large(0) { Failure::TooLarge(REPLY_MAX_BYTES) } else { Failure::CutOff })
+    Err(failure.get().cloned().unwrap_or(Failure::CutOff))
+}
+
+async fn read_with_tree(response: Response, memory: &Memory) -> Result<HttpAnswer, Failure> {
+    let answer = read_whole(response, REPLY_MAX_BYTES, Some(memory)).await?;
+    make_room_for_tree(&answer.body, memory).await?;
+    Ok(answer)
+}
+
+/// A result stays a tree until its call ends, and is parsed a second time to be redacted.
+async fn make_room_for_tree(json: &[u8], memory: &Memory) -> Result<(), Failure> {
+    if json.len() <= UNCOUNTED_BYTES {
+        return Ok(());
+    }
+    memory.reserve(2 * tree_bytes(json)).await.map_err(Failure::NoRoom)
 }

@@ -8,10 +8,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::client::REPLY_COPIES;
 use crate::catalog::credential::Redactor;
 use crate::catalog::media::BodyKind;
 use crate::digest::Digest;
-use crate::json::{canonical_object, json_bytes};
+use crate::json::{canonical_object, json_bytes, tree_bytes};
 use crate::x402::meta;
 
 /// The parts of a tool's result that its receipt covers.
@@ -126,6 +127,14 @@ impl Reply {
             Self::Mcp(result) => (0, Vec::new(), json_bytes(result).into()),
         };
         rmp_serde::to_vec(&stored).expect("a tuple serialises into memory").into()
+    }
+
+    /// What it takes to read a stored reply and send it again.
+    pub fn memory_for_stored(stored: &[u8]) -> usize {
+        // MessagePack puts the status right after the start of the tuple.
+        let is_tools_result = stored.get(1) == Some(&0);
+        let json = memchr::memchr(b'{', stored).filter(|_| is_tools_result).map_or(&[][..], |start| &stored[start..]);
+        REPLY_COPIES * stored.len() + tree_bytes(json)
     }
 
     pub fn from_stored(bytes: &[u8]) -> Option<Self> {

@@ -15,7 +15,7 @@ use actix_web::HttpRequest;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use crate::books::DeliveryGuard;
 use crate::call::HungUp;
@@ -23,6 +23,8 @@ use crate::call::HungUp;
 const QUIET_SECONDS_TO_CONFIRM: u8 = 5;
 /// A client that closed just before a result was written answers that result with a reset, a round trip later.
 const AWAIT_RESET: Duration = Duration::from_millis(200);
+/// A client that reads nothing for this long has left.
+const UNREAD_MAX: Duration = Duration::from_secs(60);
 /// On each thread. A further closed connection is judged at once.
 const AWAITING_RESET_MAX: usize = 256;
 
@@ -33,6 +35,8 @@ pub struct Connection {
     unwritten: RefCell<Vec<DeliveryGuard>>,
     written: RefCell<Vec<DeliveryGuard>>,
     quiet_seconds: Cell<u8>,
+    /// The server has been given only part of an answer.
+    is_mid_answer: Cell<bool>,
 }
 
 impl Connection {
@@ -51,11 +55,18 @@ impl Connection {
         }
     }
 
+    pub fn set_mid_answer(&self, is_mid_answer: bool) {
+        self.is_mid_answer.set(is_mid_answer);
+    }
+
     fn confirm_written(&self) {
         self.written.borrow_mut().drain(..).for_each(DeliveryGuard::confirm);
     }
 
     fn flushed(&self) {
+        if self.is_mid_answer.get() {
+            return;
+        }
         for mut result in self.unwritten.borrow_mut().drain(..).filter(|_| !self.hung_up.get()) {
             result.written();
             self.written.borrow_mut().push(result);
@@ -119,7 +130,7 @@ impl Connections {
     pub fn accept(&self, stream: TcpStream) -> Socket {
         let connection = Rc::new(Connection::default());
         self.open.borrow_mut().push(Rc::downgrade(&connection));
-        Socket { stream: Some(stream), connection, closed: self.closed.clone() }
+        Socket { stream: Some(stream), connection, closed: self.closed.clone(), unread: None }
     }
 }
 
@@ -128,6 +139,8 @@ pub struct Socket {
     stream: Option<TcpStream>,
     pub connection: Rc<Connection>,
     closed: mpsc::Sender<Closed>,
+    /// Set while the client takes nothing of what is written to it.
+    unread: Option<Pin<Box<Sleep>>>,
 }
 
 /// A connection that the server has finished with. Dropping it confirms its results, unless it was reset.
@@ -148,6 +161,20 @@ impl Drop for Closed {
 impl Socket {
     fn stream(&mut self) -> Pin<&mut TcpStream> {
         Pin::new(self.stream.as_mut().expect("the socket is in use"))
+    }
+
+    /// Fails a write that has waited too long, so that an answer which no one reads gives its memory back.
+    fn watch_write(
+        &mut self,
+        context: &mut Context<'_>,
+        mut polled: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        if polled.is_ready() {
+            self.unread = None;
+        } else if self.unread.get_or_insert_with(|| Box::pin(sleep(UNREAD_MAX))).as_mut().poll(context).is_ready() {
+            polled = Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        self.connection.watch(polled)
     }
 }
 
@@ -184,7 +211,7 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let polled = self.stream().poll_write(context, bytes);
-        self.connection.watch(polled)
+        self.watch_write(context, polled)
     }
 
     fn poll_write_vectored(
@@ -193,7 +220,7 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let polled = self.stream().poll_write_vectored(context, slices);
-        self.connection.watch(polled)
+        self.watch_write(context, polled)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::request;
 use super::response::inert;
 use super::site::{Site, SiteParts};
+use crate::books::Readiness;
 use crate::error::{Code, Error, Result};
 use crate::operations::{AsOperator, Purpose};
 
@@ -22,8 +23,9 @@ async fn readiness(site: Data<Site>) -> Result<HttpResponse> {
         true => Err("this replica is shutting down.".into()),
         false => site.operations.readiness().await,
     };
-    let archive = readiness.map_err(|cause| Error::new(Code::Unavailable, format!("Not ready: {cause}")))?;
-    Ok(inert(200).json(json!({ "status": "ready", "archive": archive })))
+    let Readiness { archive, store } =
+        readiness.map_err(|cause| Error::new(Code::Unavailable, format!("Not ready: {cause}")))?;
+    Ok(inert(200).json(json!({ "status": "ready", "archive": archive, "store": store })))
 }
 
 async fn guarded_metrics(request: HttpRequest, site: Data<Site>) -> Result<HttpResponse> {
@@ -33,5 +35,8 @@ async fn guarded_metrics(request: HttpRequest, site: Data<Site>) -> Result<HttpR
 
 pub fn metrics(site: &SiteParts) -> HttpResponse {
     site.metrics.calls_in_flight.set(site.shutdown.in_flight.len() as i64);
+    let memory = &site.memory.pool;
+    site.metrics.memory_budget_bytes.set(memory.capacity() as i64);
+    site.metrics.memory_in_use_bytes.set(memory.used() as i64);
     inert(200).content_type(prometheus::TEXT_FORMAT).body(site.metrics.text())
 }

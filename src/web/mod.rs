@@ -8,6 +8,7 @@ mod health;
 mod limits;
 pub mod mcp;
 mod oauth;
+mod paced;
 mod proxy;
 mod request;
 mod response;

@@ -90,7 +90,7 @@ async fn endpoint(request: HttpRequest, payload: Payload, site: Data<Site>) -> H
 async fn act(request: &HttpRequest, payload: Payload, site: &Site) -> Result<(u16, Value), OAuthError> {
     let caller = &site.operations.anonymous();
     request::limit_address(request, site)?;
-    let body = request::body(request, payload, BODY_MAX_BYTES).await?;
+    let body = request::body(request, payload, BODY_MAX_BYTES, &request::memory(request, site, None)).await?;
     let form = oauth::tidy_parameters(caller, &String::from_utf8_lossy(&body));
     Ok(match (request.method().as_str(), request.path()) {
         ("OPTIONS", _) => (200, json!({})),

@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::connection::Connection;
+use super::paced;
 use super::request::{self, header};
 use super::response::{self, error_head, inert};
 use crate::call::{Answer, Call, Failed, Served};
@@ -36,6 +37,7 @@ pub async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) ->
         Some(claims) => Tender::Token(claims),
         None => Tender::X402 { payment: payment(&request), sign_in: sign_in_proof(&request) },
     };
+    let memory = request::memory(&request, &site, tender.token());
     let max_price = header(&request, "x-max-price").map(str::parse).transpose();
     let max_price =
         max_price.map_err(|cause| Error::uncharged(Code::InvalidArguments, format!("`X-Max-Price`: {cause}.")))?;
@@ -52,7 +54,7 @@ pub async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) ->
         headers: passable
             .filter_map(|(name, value)| Some((name.as_str().into(), value.to_str().ok()?.into())))
             .collect(),
-        body: request::body(&request, payload, REQUEST_MAX_BYTES).await?,
+        body: request::body(&request, payload, REQUEST_MAX_BYTES, &memory).await?,
     };
     let connection = Connection::of(&request);
     let call = Call {
@@ -62,10 +64,11 @@ pub async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) ->
         may_stream: true,
         hung_up: connection.hung_up(),
         traceparent: request::traceparent(header(&request, "traceparent")),
-        ..Call::new(service.into(), target, tender)
+        ..Call::new(service.into(), target, tender, memory.clone())
     };
     let is_v1 = request.headers().contains_key(x402::header::PAYMENT_V1);
-    Ok(render(&site, &connection, site.worker.call(call).await, is_v1))
+    let response = render(&site, &connection, site.worker.call(call).await, is_v1);
+    Ok(paced::response(response, connection, memory))
 }
 
 fn render(site: &Site, connection: &Connection, answer: Answer, is_v1: bool) -> HttpResponse {

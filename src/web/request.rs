@@ -1,19 +1,24 @@
 //! What every handler reads from a request: who sent it, from where, and its body.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpRequest;
 use actix_web::web::Payload;
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::limits::address_key;
 use crate::auth::pay_token::Claims;
 use crate::error::{Code, Error, Result};
+use crate::memory::Memory;
 use crate::operations::{Caller, Principal, Purpose};
 use crate::web::site::Site;
 
+/// As it came, as a tool's arguments, as the request to the provider, and as that is sent.
+const BODY_COPIES: usize = 4;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
@@ -74,6 +79,9 @@ pub async fn caller(request: &HttpRequest, site: &Site, purpose: Purpose) -> Res
     caller.as_ref().map_or_else(|_| limit_address(request, site), |caller| limit(request, site, caller))?;
     let mut caller = caller?;
     caller.idempotency_key = idempotency_key(request);
+    if matches!(caller.principal, Principal::Anonymous) {
+        caller.memory = memory(request, site, None);
+    }
     Ok(caller)
 }
 
@@ -96,20 +104,37 @@ pub fn traceparent(value: Option<&str>) -> Option<String> {
     value.filter(is_well_formed).map(str::to_owned)
 }
 
-pub async fn body(request: &HttpRequest, payload: Payload, max_bytes: usize) -> Result<Bytes> {
+/// The memory of a call: its account's or, without a token, its address's.
+pub fn memory(request: &HttpRequest, site: &Site, token: Option<&Claims>) -> Arc<Memory> {
+    match token {
+        Some(claims) => site.memory.for_request(&claims.sub),
+        None => site.memory.for_request(&client_address(request, site).to_string()),
+    }
+}
+
+pub async fn body(request: &HttpRequest, mut payload: Payload, max_bytes: usize, memory: &Memory) -> Result<Bytes> {
     let too_large =
         || Error::uncharged(Code::TooLarge, format!("The request is past the size limit of {} kB.", max_bytes >> 10));
-    if header(request, "content-length")
-        .and_then(|length| length.parse::<usize>().ok())
-        .is_some_and(|length| length > max_bytes)
-    {
+    let cut_short =
+        || Error::uncharged(Code::InvalidArguments, "The request's body did not arrive whole. Send it again.");
+    let length = header(request, "content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
+    if length > max_bytes {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, payload.to_bytes_limited(max_bytes)).await {
-        Ok(Ok(Ok(bytes))) => Ok(bytes),
-        Ok(Err(_)) => Err(too_large()),
-        _ => Err(Error::uncharged(Code::InvalidArguments, "The request's body did not arrive whole. Send it again.")),
-    }
+    let mut room = memory.growing(BODY_COPIES);
+    room.cover(length).await?;
+    let read = async {
+        let mut body = Vec::with_capacity(length);
+        while let Some(piece) = payload.try_next().await.map_err(|_| cut_short())? {
+            if body.len() + piece.len() > max_bytes {
+                return Err(too_large());
+            }
+            room.cover(body.len() + piece.len()).await?;
+            body.extend_from_slice(&piece);
+        }
+        Ok(body.into())
+    };
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(|_| cut_short())?
 }
 
 /// Reads typed input, naming the field that is wrong.

@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::identity::Identity;
+use crate::memory::Budget;
 use crate::metrics::Metrics;
 use crate::operations::Operations;
 use crate::shutdown::Shutdown;
@@ -25,6 +26,7 @@ pub struct SiteParts {
     /// Where wallets pay, if the hub takes them.
     pub wallet_payee: Option<Payee>,
     pub limits: Limits,
+    pub memory: Arc<Budget>,
     pub metrics: Arc<Metrics>,
     pub shutdown: Shutdown,
 }

@@ -29,7 +29,7 @@ struct Wanted {
 }
 
 async fn top_up(request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
-    let body = request::body(&request, payload, BODY_MAX_BYTES).await?;
+    let body = request::body(&request, payload, BODY_MAX_BYTES, &request::memory(&request, &site, None)).await?;
     let Wanted { amount } = match request.query_string() {
         "" if !body.is_empty() => request::typed(&mut serde_json::Deserializer::from_slice(&body))?,
         query => request::query(query)?,
@@ -61,7 +61,7 @@ async fn answer(request: &HttpRequest, site: &Site, top_up: TopUp) -> Result<Htt
 }
 
 async fn stripe(request: HttpRequest, payload: Payload, site: Data<Site>) -> Result<HttpResponse> {
-    let body = request::body(&request, payload, BODY_MAX_BYTES).await?;
+    let body = request::body(&request, payload, BODY_MAX_BYTES, &request::memory(&request, &site, None)).await?;
     cards::receive(&site.operations.anonymous(), header(&request, "stripe-signature").unwrap_or_default(), &body)
         .await?;
     Ok(response::inert(200).json(serde_json::json!({ "received": true })))

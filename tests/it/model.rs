@@ -120,6 +120,7 @@ impl World {
             per_call: micros(1000),
             per_day: self.dice.random_bool(0.5).then_some(micros(120)),
             per_month: self.dice.random_bool(0.5).then_some(micros(400)),
+            created_at_ms: self.now_ms,
             expires_at_ms: i64::MAX,
             ..Token::default()
         };
@@ -306,7 +307,7 @@ impl World {
         assert_eq!(replay.unbalanced, []);
         let open = OpenReservations::of(&self.open.iter().map(|(held, _)| held.hold.clone()).collect::<Vec<_>>());
         let all_keys = [
-            self.rig.store.state_keys().await.unwrap(),
+            self.rig.store.keys(keys::Selection::Journaled).await.unwrap(),
             replay.cells.keys().filter(|key| key.space == Space::State).cloned().collect(),
         ]
         .concat();

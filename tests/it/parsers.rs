@@ -121,7 +121,7 @@ fn call_each_tool(listing: &Listing, dice: &mut StdRng) {
         for target in
             [Target::Tool { name: tool.name.clone(), arguments: arguments.into(), meta: Map::new() }, by_route]
         {
-            match target.prepare(listing) {
+            match target.prepare(listing, stallage::catalog::request::STEPS_MAX) {
                 Ok((_, Outgoing::Http(request))) => assert!(
                     !request.path.split('/').any(|part| part == "..") && !request.path.contains(['?', '#']),
                     "{request:?}"

@@ -4,9 +4,11 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use stallage::clock::MINUTE_MS;
 use stallage::clock::now_ms;
 use stallage::ledger::batch::Cell;
 use stallage::ledger::counter::{Add, COUNT_MAX, Counter, Step, Tally};
+use stallage::ledger::key_filter::ShortHash;
 use stallage::ledger::{Batch, Key, Op, Outcome, Space};
 
 use crate::rig::Rig;
@@ -142,7 +144,12 @@ fn random_op(dice: &mut StdRng) -> Op {
         [step.at_most(4), step.at_least(0), step, step, step][dice.random_range(0..5)]
     };
     let add = Add::new(key.clone(), std::array::from_fn(step)).until(until_ms);
-    match dice.random_range(0..12) {
+    let traced = ShortHash([0, dice.random_range(0..2), 0, 0, 0, dice.random_range(0..200)]);
+    // These minutes lie on both sides of the one at which a trace's minute wraps around.
+    let at_ms = ((2 << 24) + dice.random_range(-1500..1500)) * MINUTE_MS;
+    match dice.random_range(0..15) {
+        12 | 13 => traced.remember(at_ms),
+        14 => traced.is_new(),
         0 => Op::Absent(key),
         1 => Op::Present(key),
         2 => Op::Equals(key, small.to_string().into()),

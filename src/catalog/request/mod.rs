@@ -9,16 +9,21 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
+use indexmap::IndexMap;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Number, Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
+pub use super::checker::{BRIEF_STEPS_MAX, STEPS_MAX};
 use super::credential::Credential;
 use super::listing::{Listing, Tool};
-use super::manifest::Kind;
+use super::manifest::{Kind, Parameter};
 use super::route::is_dots;
+use super::style::scalar;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result, suggestion};
-use crate::json::{canonical_json, for_each_number, json_bytes};
+use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers};
 use crate::text::percent_decoded;
 
 pub const REQUEST_MAX_BYTES: usize = 8 << 20;
@@ -26,16 +31,54 @@ pub const REQUEST_MAX_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Target {
     /// `meta` is the `_meta` that an MCP provider receives.
-    Tool { name: String, arguments: Value, meta: Map<String, Value> },
+    Tool { name: String, arguments: Arguments, meta: Map<String, Value> },
     /// `path` is escaped, and includes any query.
     Route { method: String, path: String, headers: Vec<(String, String)>, body: Bytes },
+}
+
+/// A tool's arguments, as JSON text. A tree of them can be fifty times as large, so one is made only to check them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Value", into = "String")]
+pub struct Arguments(Box<str>);
+
+impl From<Value> for Arguments {
+    /// A string is how arguments are stored. Version 0.1.0 stored the object itself.
+    fn from(value: Value) -> Self {
+        Self(if let Value::String(text) = value { text } else { json_text(&value) }.into())
+    }
+}
+
+impl From<Box<RawValue>> for Arguments {
+    fn from(json: Box<RawValue>) -> Self {
+        Self(json.into())
+    }
+}
+
+impl From<Map<String, Value>> for Arguments {
+    fn from(arguments: Map<String, Value>) -> Self {
+        Self(json_text(&arguments).into())
+    }
+}
+
+impl From<Arguments> for String {
+    fn from(arguments: Arguments) -> Self {
+        arguments.0.into()
+    }
 }
 
 #[derive(Clone, Debug)]
 pub enum Outgoing {
     Http(HttpRequest),
-    /// The parameters of a `tools/call`.
-    Mcp(Value),
+    Mcp(ToolCall),
+}
+
+#[derive(Clone, Debug)]
+pub struct ToolCall {
+    /// The parameters of a `tools/call`, but for its arguments.
+    pub params: Value,
+    pub arguments: Box<RawValue>,
+    /// The arguments that the server wants repeated in headers, by the headers' names.
+    pub marked: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,13 +91,31 @@ pub struct HttpRequest {
     pub body: Bytes,
 }
 
+/// The arguments that `marks` names, as text, each with the name of its header.
+pub fn marked_arguments(marks: &IndexMap<String, Parameter>, arguments: &Value) -> Vec<(String, String)> {
+    let marked = marks.iter().filter_map(|(argument, how)| {
+        let value = arguments.get(argument).or_else(|| arguments.pointer(argument)).filter(|value| !value.is_null())?;
+        Some((how.name.clone()?, scalar(value).to_string()))
+    });
+    marked.collect()
+}
+
 impl Target {
+    /// The arguments, or the body.
+    pub fn payload(&self) -> &[u8] {
+        match self {
+            Self::Tool { arguments, .. } => arguments.0.as_bytes(),
+            Self::Route { body, .. } => body,
+        }
+    }
+
     /// The `requestHash` of a receipt.
     pub fn hash(&self, service: &str) -> Digest {
         match self {
-            Self::Tool { name, arguments, .. } => {
+            Self::Tool { name, .. } => {
+                let arguments = canonical_text(self.payload()).unwrap_or_else(|| self.payload().into());
                 let rest = json_bytes(&BTreeMap::from([("serviceId", service), ("tool", name)]));
-                Digest::of(&[br#"{"arguments":"#, &canonical_json(arguments)[..], b",", &rest[1..]].concat())
+                Digest::of(&[br#"{"arguments":"#, &arguments[..], b",", &rest[1..]].concat())
             }
             Self::Route { method, path, body, .. } => {
                 let body_hash = Digest::of_json_text(body).unwrap_or_else(|| Digest::of(body)).hex();
@@ -69,27 +130,30 @@ impl Target {
     /// digits of integers that are too long for RFC 8785 to keep.
     pub fn fingerprint(&self, hash: Digest, listing: Option<&Listing>) -> Digest {
         let mut extras = Vec::new();
-        match self {
-            Self::Tool { arguments, .. } => long_integers(arguments, &mut extras),
-            Self::Route { headers, body, .. } => {
-                let selects =
-                    |name: &str| name == "range" || listing.is_some_and(|it| it.argument_headers.contains(name));
-                extras.extend(
-                    headers.iter().filter(|(name, _)| selects(name)).map(|(name, value)| format!("{name}:{value}")),
-                );
-                if body.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > 15) {
-                    long_integers(&serde_json::from_slice(body).unwrap_or_default(), &mut extras);
-                }
-            }
+        if let Self::Route { headers, .. } = self {
+            let selects = |name: &str| name == "range" || listing.is_some_and(|it| it.argument_headers.contains(name));
+            extras.extend(
+                headers.iter().filter(|(name, _)| selects(name)).map(|(name, value)| format!("{name}:{value}")),
+            );
+        }
+        let is_inexact = |digits: &&str| {
+            let whole = digits.parse::<i64>().map(i128::from).or_else(|_| digits.parse::<u64>().map(i128::from));
+            whole.is_ok_and(|whole| whole.abs() > 1 << 53)
+        };
+        let inexact: Vec<_> = long_integers(self.payload()).filter(is_inexact).map(str::to_owned).collect();
+        if !inexact.is_empty() && serde_json::from_slice::<IgnoredAny>(self.payload()).is_ok() {
+            extras.extend(inexact);
         }
         extras.sort_unstable();
         if extras.is_empty() { hash } else { Digest::of_parts(&[&hash.hex(), &extras.join("\n")]) }
     }
 
     /// Finds the tool, checks the input and builds the request. Returns the tool's index in the listing.
-    pub fn prepare(&self, listing: &Listing) -> Result<(usize, Outgoing)> {
+    ///
+    /// It gives `too_large` if the check would take more than `steps_max`.
+    pub fn prepare(&self, listing: &Listing, steps_max: u64) -> Result<(usize, Outgoing)> {
         let (tool, outgoing) = match self {
-            Self::Tool { name, arguments, meta } => {
+            Self::Tool { name, meta, .. } => {
                 let tool = listing.tool(name).ok_or_else(|| {
                     let hint = suggestion(name, listing.manifest().tools.iter().map(|tool| tool.name.as_str()));
                     if name.is_empty() {
@@ -97,29 +161,34 @@ impl Target {
                     }
                     unknown_tool(listing, &format!("tool `{}`.{hint}", crate::text::shortened(name, 80)))
                 })?;
-                (tool, by_arguments(listing, tool, arguments, meta)?)
+                let arguments = serde_json::from_slice(self.payload())
+                    .map_err(|cause| wrong(format_args!("The arguments cannot be read: {cause}")))?;
+                (tool, by_arguments(listing, tool, &arguments, meta, steps_max)?)
             }
-            Self::Route { method, path, headers, body } => raw::prepare(listing, method, path, headers, body)?,
+            Self::Route { method, path, headers, body } => {
+                raw::prepare(listing, method, path, headers, body, steps_max)?
+            }
         };
         Ok((tool.place, outgoing))
     }
 }
 
-/// Collects the integers that a double cannot hold exactly.
-fn long_integers(value: &Value, found: &mut Vec<String>) {
-    for_each_number(value, &mut |number: &Number| {
-        if number.as_i128().is_some_and(|whole| whole.abs() > 1 << 53) {
-            found.push(number.to_string());
-        }
-    });
-}
-
-fn by_arguments(listing: &Listing, tool: &Tool, arguments: &Value, meta: &Map<String, Value>) -> Result<Outgoing> {
+fn by_arguments(
+    listing: &Listing,
+    tool: &Tool,
+    arguments: &Value,
+    meta: &Map<String, Value>,
+    steps_max: u64,
+) -> Result<Outgoing> {
     let spec = listing.spec(tool);
-    listing.check_arguments(tool, arguments)?;
+    listing.check_arguments(tool, arguments, steps_max)?;
     if listing.manifest().kind == Kind::Mcp {
         let name = spec.upstream_name.as_ref().unwrap_or(&spec.name);
-        return Ok(Outgoing::Mcp(json!({ "name": name, "arguments": arguments, "_meta": meta })));
+        return Ok(Outgoing::Mcp(ToolCall {
+            params: json!({ "name": name, "_meta": meta }),
+            arguments: json_raw(arguments),
+            marked: marked_arguments(&spec.parameters, arguments),
+        }));
     }
     confine(listing, tool, arguments::build(spec, tool, arguments)?).map(Outgoing::Http)
 }
@@ -202,7 +271,8 @@ mod tests {
 
     #[test]
     fn long_integers_with_the_same_hash_have_different_fingerprints() {
-        let call = |id: u64| Target::Tool { name: "get".into(), arguments: json!({ "ids": [id] }), meta: Map::new() };
+        let call =
+            |id: u64| Target::Tool { name: "get".into(), arguments: json!({ "ids": [id] }).into(), meta: Map::new() };
         let first = call(1 << 60);
         let second = call((1 << 60) + 1);
         let hash = first.hash("acme_orders");

@@ -22,6 +22,7 @@ pub fn prepare<'a>(
     target: &str,
     sent_headers: &[(String, String)],
     body: &Bytes,
+    steps_max: u64,
 ) -> Result<(&'a Tool, Outgoing)> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     if !path.starts_with('/') || target.contains('#') || path.contains('\\') {
@@ -36,7 +37,7 @@ pub fn prepare<'a>(
     let spec = listing.spec(tool);
     if listing.manifest().kind == Kind::Mcp {
         let arguments = json_body(body)?.unwrap_or_else(|| Map::new().into());
-        return Ok((tool, by_arguments(listing, tool, &arguments, &Map::new())?));
+        return Ok((tool, by_arguments(listing, tool, &arguments, &Map::new(), steps_max)?));
     }
     let headers = passed_headers(spec, sent_headers);
     // The request is checked against the schema only if the tool uses the default encoding. Other encodings and styles
@@ -54,7 +55,9 @@ pub fn prepare<'a>(
         if parsed.is_some() || !in_form.is_empty() {
             let in_path = tool.template.placeholders().zip(tool.template.capture(&segments).unwrap_or_default());
             let in_query = pairs.iter().filter(|pair| !tool.template.fixed_query.contains(pair)).chain(&in_form);
-            check(listing, tool, in_path, in_query, parsed.flatten())?;
+            if let Some(arguments) = arguments_of(listing, tool, in_path, in_query, parsed.flatten())? {
+                listing.check_arguments(tool, &arguments, steps_max)?;
+            }
         } else if body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().starts_with(b"{") {
             // The body looks like JSON but did not parse. Refuse it, since a more lenient parser at the provider might
             // accept arguments that were never checked.
@@ -84,17 +87,17 @@ fn passed_headers(spec: &ToolSpec, sent: &[(String, String)]) -> HeaderMap {
         .collect()
 }
 
-/// Checks the arguments that the request stands for. Text from the URL takes the type that the schema gives it.
-fn check<'a>(
+/// The arguments that the request stands for. Text from the URL takes the type that the schema gives it.
+fn arguments_of<'a>(
     listing: &Listing,
     tool: &Tool,
     in_path: impl Iterator<Item = (&'a str, &'a str)>,
     in_query: impl Iterator<Item = &'a (String, String)>,
     body: Option<Value>,
-) -> Result<()> {
+) -> Result<Option<Value>> {
     let mut arguments = match body {
         Some(Value::Object(fields)) => fields,
-        Some(_) => return Ok(()),
+        Some(_) => return Ok(None),
         None => Map::new(),
     };
     let in_path = in_path.map(|(name, text)| (name, text, false));
@@ -115,5 +118,5 @@ fn check<'a>(
             }
         }
     }
-    listing.check_arguments(tool, &arguments.into())
+    Ok(Some(arguments.into()))
 }

@@ -125,6 +125,17 @@ pub enum Payout {
         #[arg(long)]
         reference: String,
     },
+    /// Record a payout that the books do not know of, such as one made after a backup, as the operator
+    Record {
+        account: String,
+        amount: Amount,
+        /// How the payment can be found
+        #[arg(long)]
+        reference: String,
+        /// From where it was paid [default: earned]
+        #[arg(long, value_parser = ["earned", "balance"])]
+        source: Option<String>,
+    },
 }
 
 impl Payout {
@@ -142,6 +153,9 @@ impl Payout {
             Self::Reject { id, reason } => {
                 Ask::of("POST /v1/payouts/{}/reject", &id).with(json!({ "reference": reason })).by_operator()
             }
+            Self::Record { account, amount, reference, source } => Ask::of("POST /v1/accounts/{}/payouts", &account)
+                .with(json!({ "amount": amount, "reference": reference, "source": source }))
+                .by_operator(),
             Self::Paid { id, reference } => {
                 Ask::of("POST /v1/payouts/{}/paid", &id).with(json!({ "reference": reference })).by_operator()
             }

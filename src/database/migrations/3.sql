@@ -1,4 +1,4 @@
--- Format 3: a table for each kind of record, and what recovery and undelivered results need.
+-- Format 3: a table for each kind of record, and what recovery, undelivered results and old history need.
 -- Amounts are whole millionths of a USDC, and times are Unix milliseconds.
 
 -- `opened_epoch` is the last epoch whose recovery finished, and `server` is the Redis process that it opened.
@@ -22,8 +22,60 @@ CREATE TABLE handed_in (
 );
 
 -- Paid results that did not reach their buyers.
-CREATE TABLE results (charge {text} PRIMARY KEY, reply {bytes} NOT NULL, expires_at_ms BIGINT NOT NULL);
-CREATE INDEX results_by_expires_at_ms ON results (expires_at_ms);
+CREATE TABLE results (
+    charge {text} PRIMARY KEY,
+    buyer {text} NOT NULL,
+    bytes BIGINT NOT NULL,
+    expires_at_ms BIGINT NOT NULL,
+    reply {bytes} NOT NULL
+);
+CREATE INDEX results_by_expires_at_ms ON results (expires_at_ms, buyer, bytes);
+
+-- The last day's idempotency keys. `used_keys.rs` has the form of `items`.
+CREATE TABLE used_keys (
+    minute BIGINT NOT NULL,
+    first_seq BIGINT NOT NULL,
+    items {bytes} NOT NULL,
+    PRIMARY KEY (minute, first_seq)
+);
+INSERT INTO meta SELECT 'keys_unlisted_through', CAST(seq AS TEXT) FROM head WHERE seq > 0;
+
+-- Values that have left the ledger store, as they were at the entry `seq`.
+CREATE TABLE retired (name {text} PRIMARY KEY, seq BIGINT NOT NULL, value {bytes} NOT NULL);
+
+-- The entries up to `packed_through` are in packs, and those up to `moved_out_through` only in the operator's files.
+ALTER TABLE head ADD COLUMN packed_through BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN moved_out_through BIGINT NOT NULL DEFAULT 0;
+
+-- `packs.rs` has the form of the last three columns.
+CREATE TABLE packs (
+    first_seq {key},
+    last_seq BIGINT NOT NULL,
+    from_ms BIGINT NOT NULL,
+    to_ms BIGINT NOT NULL,
+    names {bytes} NOT NULL,
+    sums {bytes} NOT NULL,
+    entries {bytes} NOT NULL
+);
+
+-- The range of a pack's ids that start with `prefix`.
+CREATE TABLE pack_ids (
+    prefix {text} NOT NULL,
+    pack BIGINT NOT NULL,
+    lowest_id {text} NOT NULL,
+    highest_id {text} NOT NULL,
+    PRIMARY KEY (prefix, pack)
+);
+
+CREATE TABLE checkpoints (seq {key}, made_at_ms BIGINT NOT NULL, size BIGINT NOT NULL, ends_month BIGINT);
+CREATE TABLE checkpoint_parts (
+    seq BIGINT NOT NULL REFERENCES checkpoints (seq) ON DELETE CASCADE,
+    number BIGINT NOT NULL,
+    part {bytes} NOT NULL,
+    PRIMARY KEY (seq, number)
+);
+
+CREATE INDEX daily_by_day ON daily (day);
 
 CREATE VIEW released AS SELECT kind, id, account, tag, due_ms, {document} AS doc FROM records;
 
@@ -186,6 +238,7 @@ CREATE TABLE deliveries (
     next_attempt_ms BIGINT
 );
 CREATE INDEX deliveries_by_webhook ON deliveries (webhook, created_at_ms, id);
+CREATE INDEX deliveries_by_created_at_ms ON deliveries (created_at_ms);
 CREATE INDEX deliveries_by_next_attempt_ms ON deliveries (next_attempt_ms) WHERE next_attempt_ms IS NOT NULL;
 INSERT INTO deliveries
 SELECT id, account, CAST(doc ->> 'createdAtMs' AS BIGINT), tag, doc ->> 'event', doc ->> 'body',

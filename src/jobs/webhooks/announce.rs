@@ -10,7 +10,7 @@ use crate::books::events::WebhookEvent;
 use crate::database::Filter;
 use crate::database::columns::kind;
 use crate::database::meta::Meta;
-use crate::database::reports::{Grouping, Scope, Span};
+use crate::database::scope::{Grouping, Scope, Span};
 use crate::database::tables::Webhook;
 use crate::error::Result;
 use crate::ids::{Account, RevisionId, ServiceId, TokenId};

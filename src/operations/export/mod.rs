@@ -13,7 +13,7 @@ use super::statements::{self, Figures, Format, Party, Statement, StatementQuery}
 use super::{AsMemberOrOperator, Caller};
 use crate::clock::rfc3339;
 use crate::database::columns::Columns;
-use crate::database::reports::{Order, Scope, Span, Total};
+use crate::database::scope::{Order, Scope, Span, Total};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::json::{canonical_json, json_bytes, json_value};
@@ -92,11 +92,13 @@ async fn pages(
     scope: Scope,
     through_seq: i64,
 ) -> Result<impl Stream<Item = Result<Vec<(Row, Total)>>>> {
-    let span = caller.database().span(&scope).await?;
+    let span = caller.report(caller.database().span(&scope)).await?;
+    caller.database().check_not_moved_out(span).await?;
     let last_seq = span.last_seq.min(through_seq);
     Ok(stream::try_unfold((caller, scope, span.first_seq), move |(caller, scope, first_seq)| async move {
-        let page =
-            caller.database().entries(&scope, Span { first_seq, last_seq }, Order::OldestFirst, ROWS_PER_PAGE).await?;
+        let span = Span { first_seq, last_seq };
+        let page = caller.report(caller.database().entries(&scope, span, Order::OldestFirst, ROWS_PER_PAGE)).await?;
+        caller.database().check_not_moved_out(span).await?;
         let rows = page.iter().map(|archived| row(&caller, party, &archived.entry)).collect();
         Ok(page.last().map(|last| (rows, (caller, scope, last.seq + 1))))
     }))
@@ -156,7 +158,7 @@ pub async fn signed(caller: &AsMemberOrOperator<Money>, query: StatementQuery) -
             "A signed statement covers its whole period, so it takes no `throughSeq` and no `groupBy`.",
         ));
     }
-    let through_seq = caller.database().span(&scope).await?.last_seq;
+    let through_seq = caller.report(caller.database().span(&scope)).await?.last_seq;
     let mut figures = Figures::default();
     let mut hash = Digest::hasher();
     let mut rows = 0;

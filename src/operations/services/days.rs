@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::existing;
 use crate::clock::{DAY_MS, date, day_number};
 use crate::database::Page;
-use crate::database::reports::{Grouping, Scope};
+use crate::database::scope::{Grouping, Scope};
 use crate::error::Result;
 use crate::money::Amount;
 use crate::operations::AsMemberOrOperator;
@@ -49,7 +49,7 @@ pub async fn days(caller: &AsMemberOrOperator<Read>, name: &str) -> Result<Page<
         from_ms: first_day * DAY_MS,
         ..Scope::default()
     };
-    for total in caller.database().totals(&sold, Grouping::Day).await? {
+    for total in caller.report(caller.database().totals(&sold, Grouping::Day)).await? {
         if let Some(day) = total.group.parse().ok().and_then(|day| days.get_mut(&day)) {
             day.earnings += total.amount - total.fee - total.cost;
         }

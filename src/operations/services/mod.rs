@@ -14,9 +14,10 @@ pub use self::days::{ServiceDay, days};
 pub use self::review::{Review, ReviewDecision, approve, reject, reviews};
 pub use self::test_call::{TestRequest, TestResult, test, test_manifest};
 use super::may::{Build, Read};
-use super::{AsMember, AsMemberOrOperator, AsOperator, Caller, off_thread};
+use super::{AsMember, AsMemberOrOperator, AsOperator, Caller};
 use crate::actors::Edited;
 use crate::auth::Permission;
+use crate::catalog::manifest::ToolSpec;
 use crate::catalog::revision::{PriceChange, ServiceState, Version};
 use crate::catalog::{Catalog, Listing, Manifest, Revision, diff};
 use crate::clock::{SECOND_MS, rfc3339};
@@ -24,11 +25,14 @@ use crate::config::Signup;
 use crate::database::Page;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, ServiceId};
+use crate::json::document_tree_bytes;
 use crate::ledger::entry::Change;
 
 pub const SERVICES_MAX: usize = 2000;
 /// Over all of one account's services.
 const TOOLS_PER_ACCOUNT_MAX: usize = 200_000;
+/// What a tool takes in memory beside its schema and its description.
+const TOOL_BYTES: usize = 2000;
 /// Deleted services stay in every replica's memory, so they have a limit too.
 const WITH_DELETED_FACTOR: usize = 2;
 
@@ -117,7 +121,8 @@ async fn notice_ms(caller: &Caller, id: &ServiceId) -> Result<i64> {
 
 pub async fn publish(caller: &AsMember<Build>, name: &str, text: Bytes) -> Result<Published> {
     let name = name.to_owned();
-    publish_manifest(caller, off_thread(move || Manifest::parse(&text, Some(&name))).await?).await
+    let parsed = caller.memory.off_thread(document_tree_bytes(&text), move || Manifest::parse(&text, Some(&name)));
+    publish_manifest(caller, parsed.await?).await
 }
 
 /// `manifest` has been checked.
@@ -133,7 +138,7 @@ async fn publish_for(caller: &Caller, account: &Account, manifest: Manifest) -> 
         let refusal = |cause| Error::of_field("url", format!(": the hub will not call {}: {cause}.", url.authority()));
         caller.parts().guard.check_obvious(&url).map_err(refusal)?;
     }
-    check_room(&caller.listings().catalog, &id, manifest.tools.len())?;
+    check_room(&caller.listings().catalog, &id, &manifest, caller.parts().memory.catalog_share_bytes())?;
     let before = caller.listings().current(&id).await?;
     let notice_ms = notice_ms(caller, &id).await?;
     let now_ms = caller.now_ms();
@@ -275,15 +280,27 @@ pub async fn rotate_signing_secret(caller: &AsMember<Build>, name: &str) -> Resu
     Ok(detail(caller, &*edit(&caller.grant()?, name, "service.signing_secret_rotated", Edited::More, change).await?))
 }
 
-fn check_room(catalog: &Catalog, id: &ServiceId, tools: usize) -> Result<()> {
+/// Roughly what a service takes in each replica's memory.
+fn memory_of(manifest: &Manifest) -> usize {
+    let of_tool = |tool: &ToolSpec| TOOL_BYTES + tool.input.size_bytes() + 3 * tool.description.len();
+    manifest.tools.iter().map(of_tool).sum()
+}
+
+fn check_room(catalog: &Catalog, id: &ServiceId, manifest: &Manifest, bytes_max: usize) -> Result<()> {
     let others: Vec<_> = catalog.ever_owned_by(&id.account()).into_iter().filter(|other| other.id() != id).collect();
     let fits = |with_deleted: bool| {
         let counted = || others.iter().filter(|other| with_deleted || !other.revision.deleted);
         let factor = if with_deleted { WITH_DELETED_FACTOR } else { 1 };
         counted().count() < SERVICES_MAX * factor
-            && counted().map(|other| other.tools.len()).sum::<usize>() + tools <= TOOLS_PER_ACCOUNT_MAX * factor
+            && counted().map(|other| other.tools.len()).sum::<usize>() + manifest.tools.len()
+                <= TOOLS_PER_ACCOUNT_MAX * factor
+            && counted().map(|other| memory_of(other.manifest())).sum::<usize>() + memory_of(manifest)
+                <= bytes_max * factor
     };
-    let limit = format!("An account lists at most {SERVICES_MAX} services and {TOOLS_PER_ACCOUNT_MAX} tools");
+    let limit = format!(
+        "An account lists at most {SERVICES_MAX} services and {TOOLS_PER_ACCOUNT_MAX} tools, which may take {} MB of the hub's memory",
+        bytes_max >> 20
+    );
     let message = match (fits(false), fits(true)) {
         (true, true) => return Ok(()),
         (false, _) => format!("{limit}. Delete one first."),

@@ -79,7 +79,8 @@ async fn try_listing(caller: &AsMember<Build>, listing: Arc<Listing>, test: Test
         return Err(Error::new(Code::AccountSuspended, "The account is suspended. Ask the operator."));
     }
     let target = Target::Tool { name: test.tool, arguments: test.arguments.into(), meta: Map::new() };
-    let TestCall { sent, outcome, latency_ms } = caller.worker().test_call(listing.clone(), target).await?;
+    let TestCall { sent, outcome, latency_ms } =
+        caller.worker().test_call(listing.clone(), target, caller.memory.clone()).await?;
     let text = |bytes: &[u8]| shortened(&String::from_utf8_lossy(bytes), SHOWN_MAX_CHARS);
     let mut url = sent.url.to_string();
     let mut headers: BTreeMap<_, _> =

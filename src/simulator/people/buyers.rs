@@ -128,6 +128,10 @@ async fn top_up(market: &Market<'_>) {
     }
 }
 
+thread_local! {
+    static MEMORY: std::sync::Arc<crate::memory::Budget> = crate::memory::Budget::of_machine();
+}
+
 fn call(wanted: &Wanted, tender: Tender) -> Call {
     let target = Target::Route {
         method: "POST".into(),
@@ -135,7 +139,12 @@ fn call(wanted: &Wanted, tender: Tender) -> Call {
         headers: vec![("content-type".into(), "application/json".into())],
         body: json!({ "purchase": wanted.purchase }).to_string().into(),
     };
-    Call { idempotency_key: wanted.key.clone(), may_stream: true, ..Call::new(wanted.service.clone(), target, tender) }
+    let memory = MEMORY.with(|budget| budget.for_request("buyer"));
+    Call {
+        idempotency_key: wanted.key.clone(),
+        may_stream: true,
+        ..Call::new(wanted.service.clone(), target, tender, memory)
+    }
 }
 
 /// Tries until it has the result, or gives up. Sometimes it asks twice at once, or once more than it needs to.

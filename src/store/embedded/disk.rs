@@ -8,6 +8,7 @@ use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 use crate::ledger::{Key, Space};
 use crate::store::types::{Chunk, Head, StoreError};
 
@@ -137,9 +138,11 @@ impl Disk {
         Ok(transaction.commit()?)
     }
 
-    pub fn keys_in(&self, space: Space) -> Result<Vec<Key>> {
-        let mut query = self.connection.prepare("SELECT name FROM cells WHERE space = ?")?;
-        let rows = query.query_map([space as u8], |row| Ok(Key::new(space, &row.get::<_, String>(0)?)))?;
+    pub fn keys(&self, selection: Selection) -> Result<Vec<Key>> {
+        let space = selection.space();
+        let mut query = self.connection.prepare("SELECT name FROM cells WHERE space = ? AND name GLOB ?")?;
+        let key_in = |row: &rusqlite::Row<'_>| Ok(Key::new(space, &row.get::<_, String>(0)?));
+        let rows = query.query_map(params![space as u8, selection.glob()], key_in)?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 

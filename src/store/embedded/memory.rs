@@ -6,11 +6,14 @@ use tokio::sync::oneshot;
 
 use super::disk::{Commit, Disk, unreadable};
 use crate::ledger::batch::{Cell, evaluate};
+use crate::ledger::keys::Selection;
 use crate::ledger::{Batch, Key, Outcome, Space};
 use crate::store::types::{Head, StoreError, StoreResult};
 
 /// Past this many cached values, those that are on disk are forgotten.
-const CACHED_MAX: usize = 1_000_000;
+const CACHED_MAX: usize = 300_000;
+/// A larger value is not cached.
+const CACHED_MAX_BYTES: usize = 1024;
 
 type Waiter = oneshot::Sender<StoreResult<()>>;
 
@@ -23,6 +26,10 @@ struct Slot {
     unsaved: bool,
     /// Whether the disk may hold a value. A hold that opens and closes between two commits never reaches it.
     on_disk: bool,
+}
+
+fn is_small(cell: &Option<Cell>) -> bool {
+    cell.as_ref().is_none_or(|cell| cell.value.len() <= CACHED_MAX_BYTES)
 }
 
 pub struct Memory {
@@ -86,7 +93,7 @@ impl Memory {
         }
         let cell = self.reader.cell(key).map_err(unreadable)?;
         let value = live(&cell);
-        if key.space == Space::State {
+        if key.space == Space::State && is_small(&cell) {
             space.insert(key.clone(), Slot { cell, on_disk: true, ..Slot::default() });
         }
         Ok(value)
@@ -124,12 +131,9 @@ impl Memory {
         self.spaces[Space::Holds as usize].values().filter_map(|slot| Some(slot.cell.as_ref()?.value.clone())).collect()
     }
 
-    pub fn unsaved_state_keys(&self) -> Vec<Key> {
-        self.spaces[Space::State as usize]
-            .iter()
-            .filter(|(_, slot)| slot.cell.is_some())
-            .map(|(key, _)| key.clone())
-            .collect()
+    pub fn unsaved_keys(&self, selection: Selection) -> Vec<Key> {
+        let slots = self.spaces[selection.space() as usize].iter();
+        slots.filter(|(key, slot)| slot.cell.is_some() && selection.has(key)).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn await_commit(&mut self) -> oneshot::Receiver<StoreResult<()>> {
@@ -201,6 +205,11 @@ impl Memory {
             timed.retain(|_, slot| changed(slot));
             if commit.checkpoint {
                 holds.retain(|_, slot| changed(slot) || slot.cell.is_some());
+                for (key, _) in commit.cells.iter().filter(|(_, cell)| cell.is_none() || !is_small(cell)) {
+                    if state.get(key).is_some_and(|slot| !changed(slot)) {
+                        state.remove(key);
+                    }
+                }
                 if state.len() > CACHED_MAX {
                     state.retain(|_, slot| changed(slot));
                 }

@@ -18,6 +18,7 @@ use super::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult};
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 use crate::ledger::{Batch, Key, Outcome, Space};
 
 pub const FILE_NAME: &str = "ledger.db";
@@ -98,15 +99,10 @@ impl Embedded {
         })
     }
 
-    pub(super) async fn state_keys(&self) -> StoreResult<Vec<Key>> {
-        let mut keys = self.inner.memory.lock().unsaved_state_keys();
-        keys.extend(self.blocking(|inner| inner.journal.lock().keys_in(Space::State)).await?);
+    pub(super) async fn keys(&self, selection: Selection) -> StoreResult<Vec<Key>> {
+        let mut keys = self.inner.memory.lock().unsaved_keys(selection);
+        keys.extend(self.blocking(move |inner| inner.journal.lock().keys(selection)).await?);
         Ok(keys)
-    }
-
-    /// The keys of values that expire, as far as they have reached the disk.
-    pub fn timed_keys(&self) -> StoreResult<Vec<Key>> {
-        self.inner.journal.lock().keys_in(Space::Timed).map_err(unreadable)
     }
 
     /// Reads the journal of a folder that a running hub may be using.

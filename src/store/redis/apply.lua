@@ -1,5 +1,6 @@
-#!lua
 -- Applies a group of batches, each whole or not at all. `ledger/batch.rs` is the same machine in Rust.
+-- `link.rs` puts two lines before this: the script's flags, and `HAS_ROOM`, which is false once Redis has refused the
+-- group for lack of memory.
 -- KEYS: the state hash, the holds hash, the journal stream, this writer's last reply, then the expiring keys.
 -- ARGV: the group's number, its deadline, the trusted epoch, the least that the journal must reach, then
 -- what `group.rs` packs.
@@ -7,7 +8,7 @@ local ARGV, call, read, pack = ARGV, redis.call, struct.unpack, struct.pack
 local number, deadline_ms, epoch, min_seq = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 local state_names, hold_names = cmsgpack.unpack(ARGV[5])
 local program, BEFORE_TEXTS = ARGV[6], 7
-local ABSENT, PRESENT, EQUALS, BACKLOG, ADD, PUT, DELETE = 1, 2, 3, 4, 5, 6, 7
+local ABSENT, PRESENT, EQUALS, BACKLOG, ADD, PUT, DELETE, APPEND, ROOM, LACKS = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local COUNT_MAX, COUNTER = 9007199254740991, '<dddddd'
 local ZERO = pack(COUNTER, 0, 0, 0, 0, 0, 0)
 
@@ -53,6 +54,15 @@ local function add(counter, at)
   return c1 and c2 and c3 and pack(COUNTER, c1, w1, c2, w2, c3, w3)
 end
 
+-- A bucket of the key filter, with one more trace. `ledger/key_filter.rs` has the format.
+local function remember(bucket, trace)
+  local minute, first = read('<I3', trace, 5), 1
+  while first < #bucket and (minute - read('<I3', bucket, first + 4) + 2 ^ 23) % 2 ^ 24 - 2 ^ 23 > 1445 do
+    first = first + 7
+  end
+  return (first > 1 and string.sub(bucket, first) or bucket) .. trace
+end
+
 local counters, counter_count, lines, line_count, refusals, expiries, undo = {}, 0, {}, 0, {}, {}, {}
 local batch, next_batch, size = 0, 1, #program
 while next_batch <= size do
@@ -78,9 +88,15 @@ while next_batch <= size do
       value = false
     elseif code == BACKLOG then
       passed = seq + line_count - archived < amount
-    else
+    elseif code == APPEND then
       line_count = line_count + 1
       lines[line_count] = ARGV[BEFORE_TEXTS + text]
+    elseif code == ROOM then
+      passed = HAS_ROOM
+    elseif code == LACKS then
+      passed = not (found and string.find(found, ARGV[BEFORE_TEXTS + text], 1, true))
+    else
+      value = remember(found or '', ARGV[BEFORE_TEXTS + text])
     end
     if not passed then
       refusals[#refusals + 1] = { batch, op, found or '' }

@@ -18,6 +18,10 @@ elseif step == 'fence' and math.abs(current) < epoch then
   redis.call('HSET', KEYS[1], '#epoch', -epoch)
 elseif step == 'reopen' and current == -epoch and redis.call('HGET', KEYS[1], '#seq') == ARGV[3] then
   redis.call('HSET', KEYS[1], '#epoch', epoch, '#format', ARGV[4])
+elseif step == 'empty' and current == -epoch then
+  local owner = redis.call('HGET', KEYS[1], '#owner') or ''
+  redis.call('UNLINK', KEYS[1], KEYS[3])
+  redis.call('HSET', KEYS[1], '#epoch', current, '#owner', owner)
 elseif step == 'install' and current == -epoch then
   redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
   redis.call('RENAME', KEYS[4], KEYS[1])

@@ -43,6 +43,9 @@ fn instruction(op: &Op) -> Instruction<'_> {
         Op::Put(key, value, expires_at_ms) => (6, Some(key), Some(value), *expires_at_ms),
         Op::Delete(key) => (7, Some(key), None, 0),
         Op::Append(entry) => (8, None, Some(entry), 0),
+        Op::Room => (9, None, None, 0),
+        Op::Lacks(key, part) => (10, Some(key), Some(part), 0),
+        Op::Remember(key, trace) => (11, Some(key), Some(trace), 0),
     };
     Instruction { code, key, text, number }
 }

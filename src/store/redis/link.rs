@@ -11,13 +11,23 @@ use redis::{FromRedisValue, Pipeline, RedisError, RedisResult, Script};
 use super::group::Packed;
 use super::names::{HOLDS, JOURNAL, STATE, staging_keys, timed_key};
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 use crate::ledger::{Key, Space};
 use crate::store::shared::link::{Applied, Group, Link, NotApplied, Reply, Step};
-use crate::store::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreResult};
+use crate::store::types::{Chunk, FORMAT, Head, Snapshot, StoreError, StoreMemory, StoreResult};
 
 const PAGE_SIZE: usize = 1000;
 
-static APPLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("apply.lua")));
+/// Redis refuses this script while it is out of memory.
+static APPLY: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!("#!lua\nlocal HAS_ROOM = true\n", include_str!("apply.lua"))));
+/// This one then refuses only what is new, so that calls can end and stops can be set.
+static APPLY_WHILE_FULL: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!("#!lua flags=allow-oom\nlocal HAS_ROOM = false\n", include_str!("apply.lua")))
+});
+/// Does nothing, unless Redis is out of memory.
+static PROBE_ROOM: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua\nreturn 1"));
+static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("read.lua")));
 static EPOCH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("epoch.lua")));
 
 pub struct RedisLink {
@@ -55,6 +65,44 @@ impl RedisLink {
     async fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> StoreResult<T> {
         commands.query_async(&mut self.connection.clone()).await.map_err(unreachable)
     }
+
+    async fn run_group(&self, script: &Script, group: &Group<'_>, packed: &Packed<'_>) -> RedisResult<Vec<u8>> {
+        let last_reply = timed_key(group.writer);
+        let mut call = script.key(&[STATE, HOLDS, JOURNAL, &last_reply]);
+        call.key(&packed.timed)
+            .arg(group.number)
+            .arg(group.deadline_ms)
+            .arg(group.epoch)
+            .arg(group.min_seq)
+            .arg(&packed.names)
+            .arg(&packed.program)
+            .arg(&packed.texts);
+        call.invoke_async(&mut self.connection.clone()).await
+    }
+
+    /// One step of a scan, and the cursor for the next.
+    async fn scan(&self, selection: Selection, cursor: u64) -> StoreResult<(u64, Vec<Key>)> {
+        let space = selection.space();
+        let mut scan = redis::pipe();
+        match space {
+            Space::Timed => scan.cmd("SCAN").arg(cursor).arg("MATCH").arg(timed_key(&selection.glob())),
+            _ => scan
+                .cmd("HSCAN")
+                .arg(if space == Space::State { STATE } else { HOLDS })
+                .arg(cursor)
+                .arg("MATCH")
+                .arg(selection.glob()),
+        };
+        let ((next, found),): ((u64, Vec<Vec<u8>>),) = self.query(scan.arg("COUNT").arg(PAGE_SIZE)).await?;
+        // A hash gives each name with its value.
+        let names = found.iter().step_by(if space == Space::Timed { 1 } else { 2 });
+        let prefix = if space == Space::Timed { timed_key("").len() } else { 0 };
+        Ok((next, names.map(|name| Key::new(space, &String::from_utf8_lossy(&name[prefix..]))).collect()))
+    }
+}
+
+fn is_out_of_memory(failure: &RedisError) -> bool {
+    failure.code() == Some("OOM")
 }
 
 impl Link for RedisLink {
@@ -65,17 +113,10 @@ impl Link for RedisLink {
     fn apply<'a>(&'a self, group: &'a Group<'a>) -> BoxFuture<'a, Result<Applied, NotApplied>> {
         Box::pin(async move {
             let packed = Packed::new(group.batches);
-            let last_reply = timed_key(group.writer);
-            let mut call = APPLY.key(&[STATE, HOLDS, JOURNAL, &last_reply]);
-            call.key(&packed.timed)
-                .arg(group.number)
-                .arg(group.deadline_ms)
-                .arg(group.epoch)
-                .arg(group.min_seq)
-                .arg(&packed.names)
-                .arg(&packed.program)
-                .arg(&packed.texts);
-            let reply: RedisResult<Vec<u8>> = call.invoke_async(&mut self.connection.clone()).await;
+            let mut reply = self.run_group(&APPLY, group, &packed).await;
+            if reply.as_ref().is_err_and(is_out_of_memory) {
+                reply = self.run_group(&APPLY_WHILE_FULL, group, &packed).await;
+            }
             let reply = reply.map_err(|failure| match failure.code() {
                 Some("UNTRUSTED") => NotApplied::Untrusted,
                 // The script writes last, so an error from the server means that nothing was written.
@@ -88,50 +129,54 @@ impl Link for RedisLink {
     }
 
     fn snapshot<'a>(&'a self, keys: &'a [Key], with_holds: bool) -> Reply<'a, Snapshot> {
+        type Found = ((Option<i64>, Option<i64>), Vec<Option<Vec<u8>>>, Vec<Vec<u8>>);
         Box::pin(async move {
-            let mut commands = redis::pipe();
-            commands.atomic().cmd("HMGET").arg(STATE).arg("#epoch").arg("#seq");
+            let mut call = READ.key(&[STATE, HOLDS]);
+            call.arg(u8::from(with_holds));
             for Key { space, name } in keys {
                 match space {
-                    Space::State => commands.hget(STATE, name.as_str()),
-                    Space::Holds => commands.hget(HOLDS, name.as_str()),
-                    Space::Timed => commands.get(timed_key(name)),
+                    Space::State => call.arg("s").arg(name.as_str()),
+                    Space::Holds => call.arg("h").arg(name.as_str()),
+                    Space::Timed => call.key(timed_key(name)).arg("t").arg(""),
                 };
             }
-            if with_holds {
-                commands.hvals(HOLDS);
-            }
-            let mut replies: Vec<redis::Value> = self.query(&commands).await?;
-            let holds: Vec<Vec<u8>> = match replies.pop_if(|_| with_holds) {
-                Some(holds) => parse(holds)?,
-                None => Vec::new(),
-            };
-            let (epoch, seq): (Option<i64>, Option<i64>) = parse(replies.remove(0))?;
-            let values = replies.into_iter().map(|reply| Ok(parse::<Option<Vec<u8>>>(reply)?.map(Bytes::from)));
+            let found: Found = call.invoke_async(&mut self.connection.clone()).await.map_err(unreachable)?;
+            let ((epoch, seq), values, holds) = found;
             Ok(Snapshot {
                 epoch: epoch.unwrap_or_default(),
                 seq: seq.unwrap_or_default(),
-                values: values.collect::<StoreResult<_>>()?,
+                values: values.into_iter().map(|value| value.map(Bytes::from)).collect(),
                 holds: holds.into_iter().map(Bytes::from).collect(),
             })
         })
     }
 
-    fn state_keys(&self) -> Reply<'_, Vec<Key>> {
+    fn keys(&self, selection: Selection) -> Reply<'_, Vec<Key>> {
         Box::pin(async move {
             let mut keys = Vec::new();
-            let mut cursor = 0_u64;
+            let mut cursor = 0;
             loop {
-                let mut scan = redis::pipe();
-                scan.cmd("HSCAN").arg(STATE).arg(cursor).arg("COUNT").arg(PAGE_SIZE);
-                let ((next, fields),) = self.query::<((u64, Vec<(String, Vec<u8>)>),)>(&scan).await?;
-                let names = fields.iter().map(|(name, _)| name).filter(|name| !name.starts_with('#'));
-                keys.extend(names.map(|name| Key::new(Space::State, name)));
+                let (next, found) = self.scan(selection, cursor).await?;
+                keys.extend(found);
                 if next == 0 {
                     return Ok(keys);
                 }
                 cursor = next;
             }
+        })
+    }
+
+    fn memory(&self) -> Reply<'_, StoreMemory> {
+        Box::pin(async move {
+            let mut connection = self.connection.clone();
+            let is_full = match PROBE_ROOM.key(STATE).invoke_async::<()>(&mut connection).await {
+                Err(failure) if is_out_of_memory(&failure) => true,
+                probed => probed.map(|()| false).map_err(unreachable)?,
+            };
+            let info = info(&mut connection, "memory").await.map_err(unreachable)?;
+            let bytes = |name: &str| info.get(name).and_then(|value| value.parse::<u64>().ok()).unwrap_or(0);
+            let used_bytes = bytes("used_memory").saturating_sub(bytes("mem_not_counted_for_evict"));
+            Ok(StoreMemory { used_bytes, max_bytes: bytes("maxmemory"), is_full })
         })
     }
 
@@ -182,6 +227,8 @@ impl Link for RedisLink {
     fn install<'a>(&'a self, head: &'a Head, cells: &'a [(Key, Cell)]) -> Reply<'a, ()> {
         Box::pin(async move {
             let [state, holds] = staging_keys(head.epoch);
+            // The fenced state will be replaced, and a Redis that is nearly full has no room for both.
+            self.query::<()>(&epoch_step("empty", head.epoch, 0)).await?;
             for page in cells.chunks(PAGE_SIZE) {
                 let mut commands = redis::pipe();
                 for (Key { space, name }, Cell { value, expires_at_ms }) in page {

@@ -6,8 +6,9 @@ use futures_util::future::BoxFuture;
 
 use crate::ids::WriterId;
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 use crate::ledger::{Batch, Key, Outcome};
-use crate::store::types::{Chunk, Head, Snapshot, StoreError, StoreResult};
+use crate::store::types::{Chunk, Head, Snapshot, StoreError, StoreMemory, StoreResult};
 
 pub type Reply<'a, T> = BoxFuture<'a, StoreResult<T>>;
 
@@ -25,7 +26,9 @@ pub trait Link: Send + Sync {
 
     fn snapshot<'a>(&'a self, keys: &'a [Key], with_holds: bool) -> Reply<'a, Snapshot>;
 
-    fn state_keys(&self) -> Reply<'_, Vec<Key>>;
+    fn keys(&self, selection: Selection) -> Reply<'_, Vec<Key>>;
+
+    fn memory(&self) -> Reply<'_, StoreMemory>;
 
     /// The head, and the server's clock. It fails unless the server is a primary that can take batches.
     fn head(&self) -> Reply<'_, (Head, i64)>;

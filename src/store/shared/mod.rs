@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 
 use self::link::{Connector, Link, Step};
 use self::trust::{Trust, being_checked};
-use super::types::{Chunk, Head, Snapshot, StoreResult};
+use super::types::{Chunk, Head, Snapshot, StoreMemory, StoreResult};
 use crate::ledger::Key;
 use crate::ledger::batch::Cell;
+use crate::ledger::keys::Selection;
 
 pub struct Shared {
     pub trust: Arc<Trust>,
@@ -89,8 +90,12 @@ impl Shared {
         Ok(self.query(|link| async move { link.snapshot(&[], true).await }).await?.holds)
     }
 
-    pub(super) async fn state_keys(&self) -> StoreResult<Vec<Key>> {
-        self.query(|link| async move { link.state_keys().await }).await
+    pub(super) async fn keys(&self, selection: Selection) -> StoreResult<Vec<Key>> {
+        self.query(|link| async move { link.keys(selection).await }).await
+    }
+
+    pub(super) async fn memory(&self) -> StoreResult<StoreMemory> {
+        self.query(|link| async move { link.memory().await }).await
     }
 
     /// Also sets our clock by the server's.

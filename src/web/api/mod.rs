@@ -14,7 +14,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use self::route::{Answered, Route, Sent};
 use super::connection::Connection;
 use super::response::error_head;
-use super::{discovery, request};
+use super::{discovery, paced, request};
 use crate::error::{Code, Error, Result};
 use crate::operations::Principal;
 use crate::web::site::Site;
@@ -56,13 +56,19 @@ async fn handle(
         }
         _ => {}
     }
+    let memory = caller.memory.clone();
     let sent = Sent {
+        memory: memory.clone(),
         id: request::placeholder(&request),
         query: request.query_string().into(),
-        body: request::body(&request, payload, route.body_max_bytes).await?,
+        body: request::body(&request, payload, route.body_max_bytes, &memory).await?,
     };
     // A change that has begun is finished and logged, even if its client leaves.
     let Answered { response, result } = site.worker.finish((route.run)(caller, sent)).await?;
-    Connection::of(&request).sending(result);
-    Ok(response)
+    if route.method == "GET" {
+        paced::check_room(&response, &memory)?;
+    }
+    let connection = Connection::of(&request);
+    connection.sending(result);
+    Ok(paced::response(response, connection, memory))
 }

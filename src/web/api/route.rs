@@ -1,6 +1,7 @@
 //! One route: how its input is read, which operation it runs, and the schemas of both ends.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use actix_web::HttpResponse;
 use bytes::Bytes;
@@ -12,6 +13,8 @@ use serde::de::DeserializeOwned;
 use crate::books::DeliveryGuard;
 use crate::document;
 use crate::error::{Error, Result};
+use crate::json::tree_bytes;
+use crate::memory::{Memory, UNCOUNTED_BYTES};
 use crate::operations::{Caller, Grant, Purpose};
 use crate::web::request;
 use crate::web::response::inert;
@@ -23,6 +26,7 @@ pub struct Sent {
     pub id: String,
     pub query: String,
     pub body: Bytes,
+    pub memory: Arc<Memory>,
 }
 
 pub struct Answered {
@@ -152,6 +156,9 @@ impl Route {
     ) -> Self {
         let is_query = self.method == "GET";
         Self { input: Some(schema_of::<I>), ..self }.answers(async move |caller: &G, sent| {
+            if sent.body.len() > UNCOUNTED_BYTES {
+                sent.memory.reserve(tree_bytes(&sent.body)).await?;
+            }
             let input = if is_query { request::query(&sent.query) } else { json_object(&sent.body) };
             operation(caller, &sent.id, input?).await
         })

@@ -4,9 +4,9 @@ use super::route::{Answered, Route, route, schema_of};
 use crate::catalog::Manifest;
 use crate::catalog::request::REQUEST_MAX_BYTES;
 use crate::document::DOCUMENT_MAX_BYTES;
-use crate::operations::statements::StatementQuery;
+use crate::operations::statements::{Format, StatementQuery};
 use crate::operations::{
-    accounts, approvals, cards, catalog, charges, export, import, keys, members, operator, payouts, services,
+    accounts, approvals, cards, catalog, charges, export, history, import, keys, members, operator, payouts, services,
     statements, tokens, transfers, webhooks,
 };
 use crate::web::{proxy, request, response};
@@ -137,6 +137,7 @@ fn for_books() -> Vec<Route> {
 }
 
 fn for_the_operator() -> Vec<Route> {
+    let month = route("GET /v1/history/{id}", "Operator: a month of the journal, such as 2027-01, as a signed file");
     vec![
         route("GET /v1/accounts", "Operator: list accounts").with(accounts::list),
         route("GET /v1/accounts/{name}", "Operator: an account").by_id(accounts::get),
@@ -145,6 +146,9 @@ fn for_the_operator() -> Vec<Route> {
         route("POST /v1/accounts/{name}/corrections", "Operator: take back money, with a reason")
             .creates_once()
             .by_id_with(transfers::correct),
+        route("POST /v1/accounts/{name}/payouts", "Operator: record a payout that the books do not know of")
+            .creates()
+            .by_id_with(payouts::record),
         route("POST /v1/accounts/{name}/keys", "Operator: a new owner's key, for an account that lost its own")
             .creates()
             .by_id(accounts::recover),
@@ -163,6 +167,12 @@ fn for_the_operator() -> Vec<Route> {
         route("GET /v1/hub", "Operator: the hub's state").plain(operator::hub),
         route("POST /v1/hub/stop", "Operator: stop every call and payout").sets_a_stop().plain(operator::stop),
         route("POST /v1/hub/resume", "Operator: lift the hub's stop").plain(operator::resume),
-        route("GET /v1/audit", "Operator: check the live ledger against the journal").plain(operator::audit),
+        route("GET /v1/audit", "Operator: check the live ledger against the journal").with(operator::audit),
+        route("GET /v1/history", "Operator: the months that have ended").plain(history::months),
+        Route { file_types: &["application/jsonl"], ..month }.responds(async |operator, sent| {
+            Ok(response::download((Format::Jsonl, history::file(operator, &sent.id).await?)).into())
+        }),
+        route("POST /v1/history/{id}/move-out", "Operator: delete a month's entries, once its file is safe")
+            .by_id_with(history::move_out),
     ]
 }

@@ -19,6 +19,8 @@ use self::blocks::{Block, Screen};
 use self::done::Done;
 use self::pages::Page;
 use self::visit::Visit;
+use super::connection::Connection;
+use super::paced;
 use super::response::inert;
 use crate::error::{Code, Error, Fact, Result};
 use crate::text::percent_encoded;
@@ -64,7 +66,9 @@ async fn handle(page: Page, request: HttpRequest, payload: Payload, site: Data<S
         screen.show_failure(&visit.form, &error);
     }
     posting::show_outcome(&visit, &mut screen).await;
-    render(&visit, &screen, status)
+    let page = render(&visit, &screen, status)?;
+    paced::check_room(&page, &visit.caller.memory)?;
+    Ok(paced::response(page, Connection::of(&request), visit.caller.memory.clone()))
 }
 
 fn problem(visit: &Visit, error: &Error) -> Screen {

@@ -28,6 +28,7 @@ async fn read_form(visit: &mut Visit, request: &HttpRequest, payload: Payload) -
         request,
         payload,
         if is_anonymous { ANONYMOUS_MAX_BYTES } else { DOCUMENT_MAX_BYTES + ANONYMOUS_MAX_BYTES },
+        &visit.caller.memory,
     )
     .await?;
     let Some(boundary) = header(request, "content-type").and_then(|media_type| multer::parse_boundary(media_type).ok())

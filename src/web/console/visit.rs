@@ -13,7 +13,7 @@ use crate::auth::Permission;
 use crate::error::{Error, Result};
 use crate::ids::random_secret;
 use crate::money::Amount;
-use crate::operations::{Caller, Grant, members};
+use crate::operations::{Caller, Grant, Principal, members};
 use crate::web::request;
 use crate::web::site::Site;
 
@@ -113,7 +113,10 @@ impl Visit {
         let browser = cookie(BROWSER_COOKIE);
         let mut caller = site.operations.anonymous();
         if !login.is_empty() {
-            caller.principal = members::signed_in(&caller, &login).await?;
+            caller = site.operations.caller(members::signed_in(&caller, &login).await?);
+        }
+        if matches!(caller.principal, Principal::Anonymous) {
+            caller.memory = request::memory(request, site, None);
         }
         request::limit(request, site, &caller)?;
         let kept: Vec<_> =

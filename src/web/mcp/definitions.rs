@@ -2,12 +2,16 @@
 
 use std::sync::LazyLock;
 
+use indexmap::IndexMap;
 use rmcp::model::{Tool, ToolAnnotations};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result};
+use super::wire::SMALL_TREE_MAX_BYTES;
+use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
+use crate::json::{json_raw, tree_bytes};
 use crate::money::Amount;
 
 pub const LIST_SERVICES: &str = "list_services";
@@ -36,16 +40,51 @@ pub struct DescribeArguments {
 pub struct CallArguments {
     pub service_id: ServiceId,
     pub tool: Option<String>,
-    pub arguments: Option<Map<String, Value>>,
+    /// This and `body` are set by [`Self::read`].
+    pub arguments: Option<Box<RawValue>>,
     pub path: Option<String>,
     pub method: Option<String>,
-    pub body: Option<Value>,
+    pub body: Option<Box<RawValue>>,
     pub idempotency_key: Option<String>,
     pub max_price: Option<Amount>,
 }
 
-pub fn arguments_as<T: serde::de::DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
-    crate::web::request::typed(Value::Object(arguments)).map_err(|wrong| Error::uncharged(wrong.code, wrong.message))
+/// An object's members, each still as its text.
+pub type Members<'a> = IndexMap<String, &'a RawValue>;
+
+pub fn members_of(object: &RawValue) -> Result<Members<'_>> {
+    serde_json::from_str(object.get()).map_err(unreadable)
+}
+
+fn unreadable(cause: serde_json::Error) -> Error {
+    Error::uncharged(Code::InvalidArguments, format!("The arguments cannot be read: {cause}."))
+}
+
+/// For arguments that the hub itself reads.
+pub fn small_value(json: &RawValue) -> Result<Value> {
+    if tree_bytes(json.get().as_bytes()) > SMALL_TREE_MAX_BYTES {
+        return Err(Error::uncharged(Code::TooLarge, "The arguments are too large for this tool. Send less."));
+    }
+    serde_json::from_str(json.get()).map_err(unreadable)
+}
+
+pub fn arguments_as<T: serde::de::DeserializeOwned>(arguments: &RawValue) -> Result<T> {
+    crate::web::request::typed(small_value(arguments)?).map_err(|wrong| Error::uncharged(wrong.code, wrong.message))
+}
+
+impl CallArguments {
+    /// What is meant for the provider stays text.
+    pub fn read(sent: &RawValue) -> Result<Self> {
+        let mut members = members_of(sent)?;
+        let mut take =
+            |name: &str| members.shift_remove(name).filter(|json| json.get() != "null").map(RawValue::to_owned);
+        let arguments = take("arguments");
+        let body = take("body");
+        if arguments.as_ref().is_some_and(|arguments| !arguments.get().starts_with('{')) {
+            return Err(Error::of_field("arguments", ": expected an object.").into_uncharged());
+        }
+        Ok(Self { arguments, body, ..arguments_as(&json_raw(&members))? })
+    }
 }
 
 fn text(description: &str) -> Value {

@@ -1,7 +1,7 @@
 //! A request that is being answered. Once it reports progress or takes long, its answer becomes an event stream.
 
-use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
@@ -14,8 +14,10 @@ use tokio::sync::mpsc;
 use super::wire::Reply;
 use crate::books::DeliveryGuard;
 use crate::json::json_bytes;
+use crate::memory::Memory;
 use crate::upstream::mcp::progress_for;
 use crate::web::connection::Connection;
+use crate::web::paced;
 use crate::web::response::inert;
 
 /// A silent call is kept alive this often, for proxies that close idle connections.
@@ -68,20 +70,22 @@ impl Answering {
         }
     }
 
-    pub fn into_stream(self, first: Bytes, connection: Rc<Connection>) -> HttpResponse {
-        let rest = stream::unfold(Some((self, connection)), async |state| {
-            let (mut answering, connection) = state?;
+    pub fn into_stream(self, first: Bytes, connection: Rc<Connection>, memory: Arc<Memory>) -> HttpResponse {
+        let rest = stream::unfold(Some((self, connection, memory)), async |state| {
+            let (mut answering, connection, memory) = state?;
             match answering.next().await {
-                Event::Meanwhile(event) => Some((event, Some((answering, connection)))),
+                Event::Meanwhile(event) => {
+                    Some((stream::iter([Ok(event)]).left_stream(), Some((answering, connection, memory))))
+                }
                 Event::Answer(Answered { reply, result }) => {
                     connection.sending(result);
-                    Some((message(&reply.body), None))
+                    Some((paced::pieces(message(&reply.body), connection, memory).right_stream(), None))
                 }
             }
         });
         inert(200)
             .content_type("text/event-stream")
             .insert_header(("x-accel-buffering", "no"))
-            .streaming(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>))
+            .streaming(stream::iter([Ok(first)]).chain(rest.flatten()))
     }
 }

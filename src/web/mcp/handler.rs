@@ -5,6 +5,7 @@ use rmcp::model::{
     DiscoverResult, ErrorCode, Implementation, ListToolsResult, ProtocolVersion, ServerCapabilities, ServerConfig,
     ServerResult,
 };
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::definitions::{self, CallArguments, DescribeArguments, arguments_as};
@@ -14,8 +15,9 @@ use super::wire::{Params, Reply, Request, Responder};
 use super::{own_tools, purchase, results};
 use crate::call::{Answer, Call};
 use crate::error::{Code, Error, Result};
-use crate::json::json_value;
+use crate::json::{json_raw, json_value};
 use crate::ledger::token::check_live;
+use crate::memory::UNCOUNTED_BYTES;
 use crate::operations::catalog::{self, ToolChoice};
 use crate::operations::{Caller, Principal, tokens};
 use crate::text::shortened;
@@ -50,7 +52,16 @@ impl Visitor {
             let Some(name) = params.name else {
                 return responder.error(ErrorData::invalid_params("`params` needs the tool's `name`.", None)).into();
             };
-            let call = match self.wanted(&name, params.arguments.unwrap_or_default()).await {
+            // The provider's client copies `_meta` a few times.
+            if params.meta_bytes > UNCOUNTED_BYTES
+                && let Err(refusal) = self.memory.reserve(4 * params.meta_bytes).await
+            {
+                return results::plain(&responder, &refusal.body(), true).into();
+            }
+            let arguments = params.arguments.unwrap_or_else(|| json_raw(&Map::new()));
+            let wanted = self.wanted(&name, &arguments).await;
+            drop(arguments);
+            let call = match wanted {
                 Ok(Wanted::Free(result)) => return results::plain(&responder, &result, false).into(),
                 Ok(Wanted::Paid(wanted)) => purchase::call(&self, wanted, params.meta.unwrap_or_default()),
                 Err(refusal) => Err(refusal),
@@ -149,12 +160,12 @@ impl Visitor {
         Ok(page)
     }
 
-    async fn wanted(&self, name: &str, arguments: Map<String, Value>) -> Result<Wanted> {
+    async fn wanted(&self, name: &str, arguments: &RawValue) -> Result<Wanted> {
         self.check_throttle()?;
         let site = &self.site;
         let paid = match (name, self.service.clone()) {
             (tool, Some(service)) => own_tools::call_arguments(site, service, tool, arguments),
-            (definitions::CALL_SERVICE, _) => arguments_as(arguments),
+            (definitions::CALL_SERVICE, _) => CallArguments::read(arguments),
             (name, _) => match own_tools::split(name) {
                 Some((service, tool)) => own_tools::call_arguments(site, service.into(), tool, arguments),
                 None => return Box::pin(self.other_tool(name, arguments)).await,
@@ -164,7 +175,7 @@ impl Visitor {
     }
 
     /// A free tool, or an own tool whose name does not spell out its service.
-    async fn other_tool(&self, name: &str, arguments: Map<String, Value>) -> Result<Wanted> {
+    async fn other_tool(&self, name: &str, arguments: &RawValue) -> Result<Wanted> {
         let site = &self.site;
         let caller = self.caller()?;
         Ok(Wanted::Free(match name {

@@ -22,6 +22,7 @@ pub use self::visitor::LOGIN_PATH;
 use self::visitor::Visitor;
 use self::wire::Reply;
 use super::connection::Connection;
+use super::paced;
 use super::request::{self, header};
 use super::response::inert;
 use crate::catalog::media::BodyKind;
@@ -82,9 +83,11 @@ async fn respond(
     if header(request, "content-type").is_none_or(|media_type| BodyKind::of(media_type) != BodyKind::Json) {
         return Ok(inert(415).body("Send the header `Content-Type: application/json`."));
     }
-    let body = request::body(request, payload, REQUEST_MAX_BYTES).await?;
+    let memory = visitor.memory.clone();
+    let connection = Connection::of(request);
+    let body = request::body(request, payload, REQUEST_MAX_BYTES, &memory).await?;
     if let Some(messages) = wire::batch(request, &body) {
-        return Box::pin(answer_batch(request, visitor, messages)).await;
+        return Ok(paced::response(Box::pin(answer_batch(request, visitor, messages)).await?, connection, memory));
     }
     // A client that takes only JSON, such as curl, is served too: it is never sent a stream.
     let takes_streams = header(request, "accept").is_some_and(|accept| accept.contains("text/event-stream"));
@@ -95,10 +98,14 @@ async fn respond(
     drop(body);
     match if takes_streams { answering.next().await } else { Event::Answer((&mut answering.answer).await) } {
         Event::Answer(Answered { reply, result }) => {
-            Connection::of(request).sending(result);
-            Ok(as_json(reply))
+            let response = as_json(reply);
+            if result.is_none() {
+                paced::check_room(&response, &memory)?;
+            }
+            connection.sending(result);
+            Ok(paced::response(response, connection, memory))
         }
-        Event::Meanwhile(first) => Ok(answering.into_stream(first, Connection::of(request))),
+        Event::Meanwhile(first) => Ok(answering.into_stream(first, connection, memory)),
     }
 }
 

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use rmcp::model::Tool;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::definitions::{CallArguments, arguments_as, payment_arguments};
+use super::definitions::{CallArguments, Members, arguments_as, members_of, payment_arguments};
 use crate::catalog::Listing;
 use crate::catalog::import::names;
 use crate::catalog::manifest::TOOL_NAME_MAX;
 use crate::error::Result;
 use crate::ids::ServiceId;
+use crate::json::json_raw;
 use crate::ledger::token::{Ancestry, allowed_services};
 use crate::web::site::Site;
 
@@ -77,21 +79,19 @@ pub fn definition(
 
 /// Separates `idempotencyKey` and `maxPrice`, which are for the hub, from the tool's arguments. If the tool declares an
 /// argument with one of those names, it stays with the tool.
-pub fn call_arguments(
-    site: &Site,
-    service: ServiceId,
-    tool: &str,
-    mut arguments: Map<String, Value>,
-) -> Result<CallArguments> {
+pub fn call_arguments(site: &Site, service: ServiceId, tool: &str, arguments: &RawValue) -> Result<CallArguments> {
+    let mut arguments = members_of(arguments)?;
     let listing = site.catalog().get(&service);
     let is_tools_own = |name: &str| {
         listing.as_ref().is_some_and(|listing| listing.tool(tool).is_some_and(|tool| listing.declares(tool, name)))
     };
-    let mut ours = Map::from_iter([("serviceId".into(), (*service).into()), ("tool".into(), tool.into())]);
+    let service = json_raw(&service);
+    let tool = json_raw(&tool);
+    let mut ours = Members::from_iter([("serviceId".into(), &*service), ("tool".into(), &*tool)]);
     for name in ["idempotencyKey", "maxPrice"] {
         if arguments.contains_key(name) && !is_tools_own(name) {
             ours.extend(arguments.shift_remove_entry(name));
         }
     }
-    Ok(CallArguments { arguments: Some(arguments), ..arguments_as(ours)? })
+    Ok(CallArguments { arguments: Some(json_raw(&arguments)), ..arguments_as(&json_raw(&ours))? })
 }

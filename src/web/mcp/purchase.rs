@@ -1,14 +1,14 @@
 //! From a paid tool's arguments to the call that the worker takes.
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::definitions::CallArguments;
+use super::definitions::{CallArguments, small_value};
 use super::visitor::{SERVICE_PREFIX, Visitor};
 use crate::call::Call;
 use crate::catalog::request::Target;
 use crate::catalog::style;
 use crate::error::{Code, Error, Result};
-use crate::json::json_bytes;
 use crate::payment::Tender;
 use crate::upstream::is_reserved_meta;
 use crate::web::request;
@@ -31,7 +31,7 @@ pub fn call(visitor: &Visitor, mut wanted: CallArguments, mut passed: Map<String
             .as_ref()
             .map_or_else(|| "/mcp".into(), |service| [SERVICE_PREFIX, service].concat()),
         traceparent: traceparent.or_else(|| visitor.traceparent.clone()),
-        ..Call::new(wanted.service_id, target, tender)
+        ..Call::new(wanted.service_id, target, tender, visitor.memory.clone())
     })
 }
 
@@ -44,7 +44,7 @@ fn target(site: &Site, wanted: &mut CallArguments, meta: Map<String, Value>) -> 
     match (wanted.tool.take(), wanted.arguments.take(), wanted.path.take(), wanted.body.take()) {
         (name, arguments, None, None) => Ok(Target::Tool {
             name: name.unwrap_or_else(only_tool),
-            arguments: arguments.unwrap_or_default().into(),
+            arguments: arguments.map_or_else(|| Map::new().into(), Into::into),
             meta,
         }),
         (None, None, Some(path), body) => route(wanted.method.as_deref(), path, body),
@@ -56,14 +56,13 @@ fn target(site: &Site, wanted: &mut CallArguments, meta: Map<String, Value>) -> 
 }
 
 /// A method that takes no body gets the body's fields in its query.
-fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Result<Target> {
+fn route(method: Option<&str>, mut path: String, mut body: Option<Box<RawValue>>) -> Result<Target> {
     let method = method.unwrap_or(if body.is_some() { "POST" } else { "GET" }).to_ascii_uppercase();
     if !path.starts_with('/') {
         path.insert(0, '/');
     }
-    if let Some(Value::Object(fields)) =
-        body.take_if(|body| body.is_object() && ["GET", "HEAD"].contains(&method.as_str()))
-    {
+    let in_query = body.take_if(|body| body.get().starts_with('{') && ["GET", "HEAD"].contains(&method.as_str()));
+    if let Some(Value::Object(fields)) = in_query.as_deref().map(small_value).transpose()? {
         let mut pairs = Vec::new();
         let mut budget = style::PairBudget::default();
         for (name, value) in &fields {
@@ -76,5 +75,10 @@ fn route(method: Option<&str>, mut path: String, mut body: Option<Value>) -> Res
         }
     }
     let headers = body.iter().map(|_| ("content-type".into(), "application/json".into())).collect();
-    Ok(Target::Route { method, path, headers, body: body.map(|body| json_bytes(&body).into()).unwrap_or_default() })
+    Ok(Target::Route {
+        method,
+        path,
+        headers,
+        body: body.map(|body| String::from(Box::<str>::from(body)).into()).unwrap_or_default(),
+    })
 }

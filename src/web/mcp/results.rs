@@ -3,14 +3,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{ContentBlock, ProtocolVersion, ResourceContents};
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::wire::{self, Responder};
 use crate::call::{Answer, Failed, Served};
 use crate::catalog::media::{BodyKind, essence};
 use crate::error::Error;
-use crate::json::{json_bytes_sized, json_value};
+use crate::json::{json_bytes_sized, json_raw, json_value};
 use crate::ledger::Entry;
 use crate::money::Amount;
 use crate::text::shortened;
@@ -134,16 +134,12 @@ fn failure(site: &Site, to: &Responder, Failed { error, reply, x402_challenge, e
     if let Some(response) = parts.fields.response.as_mut().filter(|response| response.get().len() > FAILURE_SHOWN_CHARS)
     {
         let text = serde_json::from_str(response.get()).unwrap_or_else(|_| response.get().to_owned());
-        *response = raw(&shortened(&text, FAILURE_SHOWN_CHARS));
+        *response = json_raw(&shortened(&text, FAILURE_SHOWN_CHARS));
     }
     parts.fields.error = Some(error.body()["error"].take());
     parts.fields.x402_challenge = x402_challenge;
     parts.extras.is_error = true;
     parts.finish(to)
-}
-
-fn raw(value: &impl Serialize) -> Box<RawValue> {
-    to_raw_value(value).expect("the type has only string keys")
 }
 
 fn knows_block(block: &Value, to: &Responder) -> bool {
@@ -191,8 +187,8 @@ impl<'a> Parts<'a> {
         let media_type = reply.media_type().map(essence);
         let is_text = media_type.as_ref().is_none_or(|media_type| BodyKind::of(media_type) != BodyKind::Binary);
         match str::from_utf8(&reply.body) {
-            Ok("") => return raw(&()),
-            Ok(text) if is_text => return raw(&text),
+            Ok("") => return json_raw(&()),
+            Ok(text) if is_text => return json_raw(&text),
             _ => {}
         }
         let data = BASE64_STANDARD.encode(&reply.body);
@@ -202,7 +198,7 @@ impl<'a> Parts<'a> {
             Some("audio") => ContentBlock::audio(data, &media_type),
             _ => ContentBlock::resource(ResourceContents::blob(data, "stallage:///reply").with_mime_type(&media_type)),
         });
-        raw(&json!({ "mimeType": media_type, "bytes": reply.body.len(), "inContent": 1 }))
+        json_raw(&json!({ "mimeType": media_type, "bytes": reply.body.len(), "inContent": 1 }))
     }
 
     fn tool_result(&mut self, to: &Responder, mut result: Value) -> Box<RawValue> {
@@ -213,7 +209,7 @@ impl<'a> Parts<'a> {
             let stand_in = json!({ "type": block["type"], "inContent": self.extras.blocks.len() + 1 });
             self.extras.blocks.extend(serde_json::from_value(std::mem::replace(block, stand_in)));
         }
-        raw(&response)
+        json_raw(&response)
     }
 
     fn take_meta(&mut self, result: &mut Value) {

@@ -1,11 +1,14 @@
 //! Who is at the MCP endpoint, and by which path.
 
+use std::sync::Arc;
+
 use actix_web::HttpRequest;
 use actix_web::web::Data;
 
 use crate::auth::pay_token::Claims;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
+use crate::memory::Memory;
 use crate::web::request::{self, header};
 use crate::web::site::Site;
 
@@ -17,6 +20,7 @@ pub const SERVICE_PREFIX: &str = "/mcp/services/";
 pub struct Visitor {
     pub site: Data<Site>,
     pub claims: Option<Claims>,
+    pub memory: Arc<Memory>,
     /// It came by the path for OAuth, whose hosts offer to sign in again only on a 401.
     pub must_sign_in: bool,
     /// Its address has made too many requests.
@@ -45,6 +49,7 @@ impl Visitor {
         };
         Ok(Self {
             site: site.clone(),
+            memory: request::memory(request, site, claims.as_ref()),
             claims,
             must_sign_in,
             throttled,

@@ -8,12 +8,14 @@ use rmcp::ErrorData;
 use rmcp::model::{ErrorCode, ProtocolVersion, RequestId, ServerResult};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
-use crate::json::{for_each_number, json_bytes_sized};
+use crate::json::{json_bytes_sized, long_integers, tree_bytes};
 use crate::upstream::mcp::{CAPABILITIES_KEY, VERSION_KEY, text_of_header};
 use crate::web::request::header;
 
+/// The most that may be parsed into a tree on the thread that serves calls. Only a paid tool's arguments are larger.
+pub const SMALL_TREE_MAX_BYTES: usize = 16 << 20;
 const VERSION_HEADER: &str = "mcp-protocol-version";
 /// The revision assumed for a request without the version header. It is also the only revision that obliges servers to
 /// take batches.
@@ -39,15 +41,27 @@ pub struct Request<'a> {
 }
 
 /// The parameters of every method that the hub has.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 pub struct Params {
     pub name: Option<String>,
-    pub arguments: Option<Map<String, Value>>,
+    /// An object.
+    pub arguments: Option<Box<RawValue>>,
     pub cursor: Option<String>,
     pub protocol_version: Option<ProtocolVersion>,
-    #[serde(rename = "_meta")]
     pub meta: Option<Map<String, Value>>,
+    /// What `meta` takes in memory.
+    pub meta_bytes: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SentParams<'a> {
+    name: Option<String>,
+    arguments: Option<Box<RawValue>>,
+    cursor: Option<String>,
+    protocol_version: Option<ProtocolVersion>,
+    #[serde(rename = "_meta", borrow)]
+    meta: Option<&'a RawValue>,
 }
 
 impl Params {
@@ -55,27 +69,29 @@ impl Params {
         if !text.starts_with('{') {
             return Err("it must be an object".into());
         }
-        let params: Self = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
-        let is_long_integer =
-            |word: &str| word.len() > 18 && word.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
-        let overflows =
-            |word: &str| is_long_integer(word) && word.parse::<u64>().is_err() && word.parse::<i64>().is_err();
-        let has_long_integer = || text.split([':', ',', '[', ']', '}']).map(str::trim).any(overflows);
+        let SentParams { name, arguments, cursor, protocol_version, meta } =
+            serde_json::from_str(text).map_err(|cause| cause.to_string())?;
+        let arguments_text = arguments.as_ref().map_or("{}", |arguments| arguments.get());
+        if !arguments_text.starts_with('{') {
+            return Err("`arguments` must be an object".into());
+        }
         // An integer past 64 bits is parsed as a double, so the provider would get a different number than the buyer
-        // sent, and charge for it. The text is searched only if the parsed arguments hold a double that large.
-        if params.arguments.iter().flat_map(Map::values).any(has_huge_double) && has_long_integer() {
+        // sent, and charge for it.
+        if long_integers(arguments_text.as_bytes())
+            .any(|word| word.parse::<u64>().is_err() && word.parse::<i64>().is_err())
+        {
             return Err("an integer past 64 bits would lose its last digits. Send it as text".into());
         }
-        Ok(params)
+        let meta_bytes = meta.map_or(0, |meta| tree_bytes(meta.get().as_bytes()));
+        if meta_bytes > SMALL_TREE_MAX_BYTES {
+            return Err("`_meta` is too large. Put data in `arguments`".into());
+        }
+        let meta = meta
+            .map(|meta| serde_json::from_str(meta.get()))
+            .transpose()
+            .map_err(|cause| format!("`_meta`: {cause}"))?;
+        Ok(Self { name, arguments, cursor, protocol_version, meta, meta_bytes })
     }
-}
-
-fn has_huge_double(value: &Value) -> bool {
-    let mut found = false;
-    for_each_number(value, &mut |number: &Number| {
-        found |= number.is_f64() && number.as_f64().is_some_and(|double| double.abs() >= i64::MAX as f64);
-    });
-    found
 }
 
 /// Answers one request, in the form that its revision reads.
@@ -131,12 +147,18 @@ pub fn read<'a>(http: &HttpRequest, body: &'a [u8]) -> Result<Request<'a>, Reply
 }
 
 fn malformed(body: &[u8]) -> Reply {
-    let (id, fault) = match serde_json::from_slice::<Value>(body) {
+    #[derive(Deserialize)]
+    struct Identified {
+        id: RequestId,
+    }
+    let (id, fault) = match serde_json::from_slice::<serde::de::IgnoredAny>(body) {
         Err(cause) => (None, ErrorData::parse_error(format!("The body is not JSON: {cause}."), None)),
-        Ok(message) => {
+        Ok(_) => {
             let advice =
                 r#"Send one object with "jsonrpc": "2.0", a `method`, and an `id` that is text or an integer."#;
-            (RequestId::deserialize(&message["id"]).ok(), ErrorData::invalid_request(advice, None))
+            let message =
+                serde_json::from_slice::<Identified>(body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
+            (message.map(|message| message.id), ErrorData::invalid_request(advice, None))
         }
     };
     Responder { id, version: ASSUMED_VERSION }.error_with(400, fault)

@@ -1,9 +1,11 @@
 //! The catalog, a service's page, and its playground.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use crate::auth::Permission;
-use crate::call::{Answer, Call};
+use crate::call::{Answer, Call, prepare};
 use crate::catalog::request::Target;
 use crate::error::{Error, Result};
 use crate::json::json_value;
@@ -204,9 +206,13 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
         meta: Map::new(),
     };
     // Wrong arguments are refused before a token is made for them.
-    target.prepare(&*catalog::visible_listing(&visit.caller, &visit.id).await?)?;
-    let call =
-        Call { max_price: Some(price), ..Call::new(visit.id.as_str().into(), target, tender(visit, price).await?) };
+    let listing = catalog::visible_listing(&visit.caller, &visit.id).await?;
+    let target = Arc::new(target);
+    prepare(&target, &listing, &visit.caller.memory).await?;
+    let call = Call {
+        max_price: Some(price),
+        ..Call::new(visit.id.as_str().into(), target, tender(visit, price).await?, visit.caller.memory.clone())
+    };
     let mut served = match visit.site.worker.call(call).await {
         Answer::Served(served) => served,
         Answer::Failed(failed) => {

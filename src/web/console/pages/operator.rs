@@ -217,7 +217,7 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     Ok(match action {
         "stop-hub" => operator::stop(operator).await.map(|_| Done::saying("Stopped, on every replica."))?,
         "resume-hub" => operator::resume(operator).await.map(|_| Done::saying("The hub takes calls again."))?,
-        "audit" => match operator::audit(operator).await? {
+        "audit" => match operator::audit(operator, Default::default()).await? {
             audit if audit.balanced => {
                 Done::saying(format!("The books balance, over {} journal entries.", audit.entries))
             }

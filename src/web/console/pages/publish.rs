@@ -130,7 +130,7 @@ pub async fn act(visit: &Visit, action: &str) -> Result<Done> {
     let mut choices = drafts::load(&visit.grant()?).await?;
     apply(&visit.form, &mut choices)?;
     drafts::save(&visit.grant()?, &choices).await?;
-    let mut manifest = choices.manifest().await?;
+    let mut manifest = choices.manifest(&visit.caller).await?;
     manifest.auth.take_if(|auth| lacks_secret(auth));
     if action == "test" {
         return Ok(
