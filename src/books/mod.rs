@@ -56,7 +56,7 @@ use self::progress::Progress;
 pub use self::progress::Readiness;
 pub use self::reads::{AccountState, HeldNow, TokenUse};
 pub use self::results::Outcome;
-use self::room::{KEPT_REPLIES_DEFAULT_BYTES, Room};
+use self::room::Room;
 pub use self::used_keys::KeyUse;
 use crate::config::Settings;
 use crate::database::Database;
@@ -65,7 +65,7 @@ use crate::fair_share::{Pool, Terms};
 use crate::ids::Account;
 use crate::memory;
 use crate::metrics::Metrics;
-use crate::store::{Store, Writer};
+use crate::store::{Store, StoreMemory, Writer};
 
 const KNOWN_WALLETS_MAX: usize = 100_000;
 const AWAIT_TURN: Duration = Duration::from_secs(10);
@@ -95,6 +95,7 @@ pub struct Books {
 impl Books {
     /// Nothing can be read or spent until an [`Archiver`] has started on them.
     pub fn new(store: Store, database: Database, settings: &Settings, metrics: Arc<Metrics>) -> Self {
+        let room = Room::new(settings);
         let turns = |name: &str, capacity, waiting_max| {
             let message = format!("The account has as many {name} running and waiting as it may. Try again shortly.");
             let refusal = Error::new(Code::RateLimited, message).with("limit", name).retry_after_ms(1000);
@@ -107,8 +108,12 @@ impl Books {
             store,
             progress: Progress::default(),
             streams: Arc::default(),
-            outbox: Outbox::new(KEPT_REPLIES_DEFAULT_BYTES, memory::unsaved_results_bytes(settings)).into(),
-            room: Room::new(settings),
+            outbox: Outbox::new(
+                room.kept_replies_bytes(StoreMemory::default()),
+                memory::unsaved_results_bytes(settings),
+            )
+            .into(),
+            room,
             // Together they leave a connection to the database for everything else.
             reports: turns("reports", 3, 64),
             lookups: turns("lookups", 4, 4096),

@@ -15,7 +15,7 @@ use crate::ledger::{delivery, keys};
 use crate::store::StoreMemory;
 
 /// For a store that has no limit of its own.
-pub(super) const KEPT_REPLIES_DEFAULT_BYTES: usize = 256 << 20;
+const KEPT_REPLIES_DEFAULT_BYTES: usize = 256 << 20;
 /// Past this share of its memory, the store's delivered replies are dropped, whichever replica kept them.
 const SHED_ABOVE_PERCENT: u64 = 85;
 
@@ -34,6 +34,11 @@ impl Room {
             uncollected_max_mb: settings.undelivered_results_mb.get(),
             overfull: RwLock::default(),
         }
+    }
+
+    pub(super) fn kept_replies_bytes(&self, store: StoreMemory) -> usize {
+        let of_store = (store.max_bytes > 0).then_some(store.max_bytes as usize / 4);
+        self.kept_replies_bytes.or(of_store).unwrap_or(KEPT_REPLIES_DEFAULT_BYTES)
     }
 
     /// An undelivered result is always kept, so the only way to bound them is to stop selling more.
@@ -58,8 +63,7 @@ impl Books {
     /// Sets this replica's part of the budget for replies, and makes room if the store is short of it all the same.
     pub async fn watch_store_memory(&self) -> Result<()> {
         let memory = self.store.memory().await?;
-        let of_store = (memory.max_bytes > 0).then_some(memory.max_bytes as usize / 4);
-        let for_hub = self.room.kept_replies_bytes.or(of_store).unwrap_or(KEPT_REPLIES_DEFAULT_BYTES);
+        let for_hub = self.room.kept_replies_bytes(memory);
         self.outbox.budget_bytes.store(for_hub / self.replicas.load(Ordering::Relaxed).max(1), Ordering::Relaxed);
         let kept_bytes = {
             let kept = &mut self.outbox.queues.lock().kept;

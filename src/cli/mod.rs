@@ -116,7 +116,12 @@ pub fn main() -> ExitCode {
         Err(misuse) => misuse.exit(),
     };
     let output = Output { json };
-    let outcome = actix::System::new().block_on(dispatch(command, output));
+    let system = actix::System::new();
+    // A task that is still running at the end may hold a database connection, which can be dropped only in a runtime.
+    let runtime = system.runtime().tokio_runtime().handle().clone();
+    let _in_runtime = runtime.enter();
+    let outcome = system.block_on(dispatch(command, output));
+    drop(system);
     logging::flush();
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output.error(&error);

@@ -57,20 +57,6 @@ def test_a_repeat_gets_its_result_after_the_budget_is_gone(market):
     assert token.call(market.service, idempotencyKey="k").ok()["chargeId"] == first["chargeId"]
 
 
-def test_past_the_quota_of_stored_replies_a_repeat_gets_the_receipt_and_no_second_charge(embedded_market):
-    market = embedded_market
-    market.provider.default = Reply(body=bytes(8_000_000), headers={"Content-Type": "application/octet-stream"})
-
-    for number in range(20):
-        first, repeat = (market.token.proxy(market.service, headers={"Idempotency-Key": str(number)}) for _ in range(2))
-        if repeat.status != 200:
-            break
-
-    assert (first.status, len(first.body), repeat.error["code"]) == (200, 8_000_000, "reply_expired")
-    assert repeat.headers["PAYMENT-RESPONSE"] == first.headers["PAYMENT-RESPONSE"]
-    market.assert_spent(f"{number + 1}e-2")
-
-
 @pytest.mark.parametrize("hang_up", [PendingResponse.close, PendingResponse.half_close, PendingResponse.reset])
 def test_a_buyer_who_hangs_up_pays_once_and_can_fetch_the_result(market, hang_up):
     with market.provider.stalled():

@@ -151,7 +151,7 @@ fn malformed(body: &[u8]) -> Reply {
     struct Identified {
         id: RequestId,
     }
-    let (id, fault) = match serde_json::from_slice::<serde::de::IgnoredAny>(body) {
+    let (id, fault) = match serde_json::from_slice::<&RawValue>(body) {
         Err(cause) => (None, ErrorData::parse_error(format!("The body is not JSON: {cause}."), None)),
         Ok(_) => {
             let advice =

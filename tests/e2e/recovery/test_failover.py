@@ -64,7 +64,7 @@ def test_the_ledger_lives_in_one_slot_of_a_cluster_and_follows_it(launcher, prov
     token = market.buyer.token("0.05", delegate=True, perDay="1", ratePerMinute=1000).child("0.05")
     calls = (token.send_call(market.service, idempotencyKey=f"call-{number}") for number in range(12))
     assert outcomes(calls) == {"ok": 5, "budget_exceeded": 7}
-    assert owner.execute("DBSIZE") == owner.execute("CLUSTER", "COUNTKEYSINSLOT", slot) != "0"
+    assert {name.partition(":")[0] for name in owner.execute("KEYS", "*").split()} == {"{stallage}"}
     assert [node.execute("DBSIZE") for node in nodes] == ["0", "0"]
 
     market.buyer.charges(at_least=5)

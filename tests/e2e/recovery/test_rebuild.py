@@ -101,15 +101,15 @@ def test_a_journal_with_a_gap_rebuilds_nothing(redis_market, redis, postgres):
     assert "Entry 2 is missing" in hub.refusal_to_start()
 
 
-def test_an_account_uses_two_million_keys_a_day(redis_market, redis):
+def test_an_account_uses_twenty_million_keys_a_day(redis_market, redis):
     market = redis_market
     buy(market, "first").ok()
     [counter] = [name for name in redis.execute("HKEYS", "{stallage}:state").split() if name.startswith("~:k:")]
     # A counter begins with its count, as a double.
     rest = "redis.call('HGET', KEYS[1], ARGV[1]):sub(9)"
-    set_count = f"redis.call('HSET', KEYS[1], ARGV[1], struct.pack('<d', 2000000) .. {rest})"
+    set_count = f"redis.call('HSET', KEYS[1], ARGV[1], struct.pack('<d', 20000000) .. {rest})"
     redis.execute("EVAL", set_count, "1", "{stallage}:state", counter)
-    assert "2000000 idempotency keys" in market.token.call(market.service, idempotencyKey="new").error["message"]
+    assert "20000000 idempotency keys" in market.token.call(market.service, idempotencyKey="new").error["message"]
     buy(market, "first").ok()
     market.token.call(market.service).ok()
     market.assert_spent("0.02")

@@ -9,6 +9,7 @@ from harness.accounts import funds
 from harness.http import PendingResponse
 from harness.market import Market
 from harness.provider import Reply
+from harness.waiting import wait_for
 from providers.streams import EVENT_STREAM, Stream, event
 from recovery.steps import UNREAD_BYTES, lose_ledger_store
 
@@ -85,34 +86,39 @@ def test_a_kept_page_cannot_run_scripts_on_the_hubs_origin(embedded_market):
         assert fetched.headers[header] == proxied.headers[header] is not None
 
 
-def test_past_the_quota_an_undelivered_result_is_still_kept(market, replica):
-    token, service, provider = market.token, market.service, market.provider
-    provider.default = LARGE
+@pytest.mark.parametrize("reply", [LARGE, Reply(body=b"small", headers=BINARY)], ids=["large", "small"])
+def test_with_no_room_for_delivered_replies_an_undelivered_result_is_still_kept(launcher, store, provider, reply):
+    market = Market.open(launcher.hub(store, STALLAGE_KEPT_REPLIES_MB="0"), provider)
+    replica = launcher.replica_of(market.hub) if store == "redis" else market.hub
+    token, service = market.token, market.service
+    provider.default = reply
 
-    def fills_quota(key):
-        return [token.proxy(service, headers=once(key)).status for _ in range(2)] == [200, 410]
-
-    calls = next(number for number in range(1, 20) if fills_quota(f"filler {number}"))
+    first = token.proxy(service, headers=once("delivered"))
+    assert first.body == reply.body
+    wait_for(lambda: token.get(f"/v1/charges/{first.headers['X-Charge-Id']}/result").status == 410, "the reply to go")
+    repeat = token.proxy(service, headers=once("delivered"))
+    assert repeat.error["code"] == "reply_expired"
+    assert repeat.headers["PAYMENT-RESPONSE"] == first.headers["PAYMENT-RESPONSE"]
 
     leave_early(market, lambda: token.send_proxy(service, headers=once("left")))
-    assert token.via(replica).proxy(service, headers=once("left")).body == LARGE.body
+    assert token.via(replica).proxy(service, headers=once("left")).body == reply.body
 
     with provider.stalled():
         first = token.send_proxy(service, headers=once("retried"))
-        provider.wait_for_requests(calls + 2)
+        provider.wait_for_requests(3)
         first.close()
         retry = token.via(replica).send_proxy(service, headers=once("retried"))
         replica.get("/healthz").ok()
-    assert retry.wait().body == LARGE.body
+    assert retry.wait().body == reply.body
 
     with provider.stalled():
         first = token.send_proxy(service, headers=once("raced"))
-        provider.wait_for_requests(calls + 3)
+        provider.wait_for_requests(4)
         repeat = token.via(replica).send_proxy(service, headers=once("raced"))
         # The conflict is found where a repeat begins to wait, so the earlier repeat is waiting by then.
         assert token.via(replica).proxy(service, json={}, headers=once("raced")).status == 409
-    assert [request.wait().body == LARGE.body for request in (first, repeat)] == [True, True]
-    market.assert_spent(f"{calls + 3}e-2")
+    assert [request.wait().body == reply.body for request in (first, repeat)] == [True, True]
+    market.assert_spent("0.04")
 
 
 @pytest.mark.parametrize("hang_up", HANG_UPS)

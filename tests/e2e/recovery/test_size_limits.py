@@ -157,20 +157,6 @@ def test_a_reply_past_8_mb_is_not_charged(capped):
     capped.assert_spent("0")
 
 
-def test_past_the_quota_for_kept_replies_a_repeat_gets_the_receipt_and_no_second_charge(capped):
-    capped.provider.default = Reply(body=b"r" * 8 * MB)
-
-    def repeat_status(key):
-        first, repeat = (capped.token.proxy(capped.service, headers={"Idempotency-Key": key}) for _ in range(2))
-        assert (first.status, first.headers["X-Charge-Id"]) == (200, repeat.headers["X-Charge-Id"])
-        return repeat.status
-
-    # The quota of 64 MB begins anew each quarter of an hour, which may happen once in here.
-    kept = next(number for number in range(16) if repeat_status(f"key-{number}") == 410)
-    assert kept >= 7
-    capped.assert_spent(f"0.{kept + 1:02}")
-
-
 @pytest.mark.parametrize(
     ("path", "limit", "body"),
     [

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 
 from recovery.suite.books import Books
-from recovery.suite.evidence import Evidence, Verdict
+from recovery.suite.evidence import Evidence, Verdict, Strike
 from recovery.suite.load import Attempt
 
 REFUSALS = {"upstream_error", "budget_exceeded", "insufficient_balance"}
@@ -129,7 +129,9 @@ class _Checker:
         is_paid_by_wallet = self._books.charges[charge].payer is not None
         self._require(is_paid_by_wallet == (attempt.kind == "wallet"), "charged to another payer", attempt)
         if attempt.outcome == "reply_expired":
-            self._require(self._may_be_destroyed(charge, attempt.answered_ms), "a kept reply was lost", attempt)
+            may_be_gone = any(strike.sheds_replies for strike in self._strikes_since(charge, attempt.answered_ms))
+            may_be_gone = may_be_gone or self._may_be_destroyed(charge, attempt.answered_ms)
+            self._require(may_be_gone, "a kept reply was lost", attempt)
             # A repeat may overtake the attempt that brings the result.
             was_received = self._received_from_ms.get(charge, math.inf) <= attempt.answered_ms
             is_fair = was_received or self._books.is_refunded_in_full(charge)
@@ -175,9 +177,10 @@ class _Checker:
         return self._served[charge].call if charge in self._served else None
 
     def _may_be_destroyed(self, charge: str, until_ms: float) -> bool:
-        """Whether a fault destroyed data between the provider's work and then."""
+        return any(strike.destroys_data for strike in self._strikes_since(charge, until_ms))
+
+    def _strikes_since(self, charge: str, until_ms: float) -> list[Strike]:
+        """The faults between the provider's work and then."""
         served_ms = self._served[charge].at_ms if charge in self._served else math.inf
-        return any(
-            strike.destroys_data and served_ms <= strike.healed_ms and strike.began_ms <= until_ms
-            for strike in self._evidence.strikes
-        )
+        strikes = self._evidence.strikes
+        return [strike for strike in strikes if served_ms <= strike.healed_ms and strike.began_ms <= until_ms]

@@ -19,6 +19,7 @@ class Strike:
     began_ms: float
     healed_ms: float
     """When the fault was undone, every replica was ready, and calls were served again."""
+    sheds_replies: bool = False
     interrupted_calls: int = 0
     entries_handed_in: int = 0
 

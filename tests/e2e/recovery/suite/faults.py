@@ -54,6 +54,8 @@ class Fault(Generic[S]):
     strike: Callable[[Scene[S]], None]
     prepare: Callable[[Scene[S]], None] = lambda _: None
     destroys_data: bool = False
+    sheds_replies: bool = False
+    """Replies that were delivered may go, but nothing else."""
     interrupts_calls: bool = True
 
     @property
@@ -180,7 +182,7 @@ def redis_faults(append_only_file: bool) -> list[Fault[RedisStack]]:
         Fault(restart_in_turn, interrupts_calls=False),
         Fault(kill_redis, destroys_data=not append_only_file),
         *([Fault(fill_redis_disk)] if append_only_file else []),
-        Fault(fill_redis_memory),
+        Fault(fill_redis_memory, sheds_replies=True),
         Fault(drop_replies),
         Fault(delay_replies),
         Fault(stop_postgres),

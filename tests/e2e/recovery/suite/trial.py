@@ -109,6 +109,7 @@ def _strike(scene: Scene[S], fault: Fault[S], tenants: Tenants, number: int) -> 
     return Strike(
         name=fault.name,
         destroys_data=fault.destroys_data,
+        sheds_replies=fault.sheds_replies,
         began_ms=began_ms,
         healed_ms=healed_ms,
         interrupted_calls=scene.load.ask().interrupted,
