@@ -163,7 +163,9 @@ def test_secrets_stay_put(market, launcher, postgres, store):
     assert Counter(sent.headers["X-Api-Key"] for sent in market.provider.requests) == {SECRET: 3}
     assert not any(market.token.jwt in str(sent) for sent in market.provider.requests)
     assert SECRET not in str(shown)
-    at_rest = market.hub.flushed_log() + "".join(f.read_text("latin-1") for f in market.hub.data_dir.rglob("*") if f.is_file())
+    at_rest = market.hub.flushed_log() + "".join(
+        f.read_text("latin-1") for f in market.hub.data_dir.rglob("*") if f.is_file()
+    )
     if store == "redis":
         at_rest += postgres().dump(market.hub.env["STALLAGE_DATABASE_URL"])
     assert service in at_rest

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 
 from recovery.suite.books import Books
-from recovery.suite.evidence import Evidence, Verdict, Strike
+from recovery.suite.evidence import Evidence, Strike, Verdict
 from recovery.suite.load import Attempt
 
 REFUSALS = {"upstream_error", "budget_exceeded", "insufficient_balance"}
