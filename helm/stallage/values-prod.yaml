@@ -45,5 +45,6 @@ serviceMonitor:
   enabled: true
 prometheusRule:
   enabled: true
+  databaseSize: 500Gi
 dashboard:
   enabled: true

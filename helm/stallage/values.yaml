@@ -43,6 +43,7 @@ shutdownDelaySeconds: 10
 # How long a replica may take to start, which can include rebuilding the ledger store.
 startupSeconds: 600
 
+# A replica sets its memory budget by this limit. With no limit, set `settings.memory_mb`.
 resources:
   requests: { cpu: 250m, memory: 256Mi }
   limits: { memory: 1Gi }
@@ -137,6 +138,8 @@ serviceMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  # The database's disk, such as 500Gi, for the alert on its growth. `postgresql.storage.size` if empty.
+  databaseSize: ""
   labels: {}
 dashboard:
   enabled: false

@@ -17,6 +17,53 @@ groups:
         annotations:
           summary: A replica cannot use the ledger store, and refuses paid calls.
 
+      - alert: StallageRedisFull
+        expr: max by (namespace, job) (stallage_store_full{job="stallage"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Redis is out of memory, so new calls are refused.
+
+      - alert: StallageRedisMemoryHigh
+        expr: >-
+          max by (namespace, job) (
+            stallage_store_memory_bytes{job="stallage"} / (stallage_store_memory_max_bytes{job="stallage"} > 0)
+          ) > 0.8
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Redis uses more than 80% of its maxmemory.
+
+      - alert: StallageSharesRefused
+        expr: sum by (namespace, job, limit) (rate(stallage_shares_refused_total{job="stallage"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests keep being refused for using their whole share of {{ $labels.limit }}."
+
+      # `20 * 2^30` is the size of the database's disk. The chart replaces it; without the chart, write your own.
+      - alert: StallageDatabaseFilling
+        expr: >-
+          (
+            max by (namespace, job) (stallage_database_bytes{job="stallage"}) + 14 * (
+              max by (namespace, job) (stallage_database_bytes{job="stallage"})
+              - max by (namespace, job) (stallage_database_bytes{job="stallage"} offset 1d) > 0
+            )
+            or max by (namespace, job) (stallage_database_bytes{job="stallage"})
+          ) > 0.8 * 20 * 2^30
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The database takes 80% of its disk, or will within 14 days.
+
+      # A hub with much live state lets more entries gather, but still makes a checkpoint each hour.
+      - alert: StallageCheckpointsBehind
+        expr: max by (namespace, job) (stallage_entries_since_checkpoint{job="stallage"}) > 50000
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: Checkpoints are not keeping up, so a rebuild would take longer and longer.
+
       - alert: StallageDatabaseDown
         expr: min by (namespace, job) (stallage_database_up{job="stallage"}) == 0
         for: 2m

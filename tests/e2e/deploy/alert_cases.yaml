@@ -234,3 +234,85 @@ tests:
         exp_samples:
           - { labels: '{alertname="StallageWalletPaymentsOff"}', value: 1 }
       - { expr: *firing, eval_time: 8m, exp_samples: [] }
+
+  - name: Redis is full for a moment, runs short, and then stays full
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_store_memory_max_bytes{job="stallage"}', values: 100x40 }
+      - { series: 'stallage_store_memory_bytes{job="stallage"}', values: 50 100 79x7 84x19 100x4 50x5 }
+      - { series: 'stallage_store_full{job="stallage"}', values: 0 1 0x27 1x4 0x5 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2m, exp_samples: [] }
+      - { expr: *firing, eval_time: 24m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="StallageRedisMemoryHigh"}', value: 1 }
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - { labels: '{alertname="StallageRedisMemoryHigh"}', value: 1 }
+          - { labels: '{alertname="StallageRedisFull"}', value: 1 }
+      - { expr: *firing, eval_time: 35m, exp_samples: [] }
+
+  - name: a Redis with no maxmemory
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_store_memory_max_bytes{job="stallage"}', values: 0x30 }
+      - { series: 'stallage_store_memory_bytes{job="stallage"}', values: 100x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: one burst of reports is refused, and requests for memory again and again
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_shares_refused_total{job="stallage", limit="reports"}', values: 0 90x40 }
+      - { series: 'stallage_shares_refused_total{job="stallage", limit="memory"}', values: 0+3x20 60x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+      - expr: count by (alertname, limit) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - { labels: '{alertname="StallageSharesRefused", limit="memory"}', value: 1 }
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+
+  - name: the database grows by 0.14 GB a day, and then by 2.9 GB
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x4400 }
+      - { series: 'stallage_database_bytes{job="stallage"}', values: 1000000000+100000x2879 1288000000+2000000x1440 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 48h, exp_samples: [] }
+      - expr: *firing
+        eval_time: 60h
+        exp_samples:
+          - { labels: '{alertname="StallageDatabaseFilling"}', value: 1 }
+
+  - name: a database that is nearly full when it is first scraped
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x70 }
+      - { series: 'stallage_database_bytes{job="stallage"}', values: 18000000000x70 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 59m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="StallageDatabaseFilling"}', value: 1 }
+
+  - name: a large hub makes a checkpoint each hour, and then stops
+    interval: 1m
+    input_series:
+      - { series: 'up{job="stallage"}', values: 1x330 }
+      - { series: 'stallage_entries_since_checkpoint{job="stallage"}', values: 0+12000x59 0+12000x59 0+12000x59 0+12000x130 0 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 179m, exp_samples: [] }
+      - { expr: *firing, eval_time: 304m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 305m
+        exp_samples:
+          - { labels: '{alertname="StallageCheckpointsBehind"}', value: 1 }
+      - { expr: *firing, eval_time: 311m, exp_samples: [] }

@@ -47,6 +47,19 @@ def test_the_rendered_alerts_are_valid_and_watch_only_their_release(tmp_path):
         assert all(each.startswith(f'{{namespace="{NAMESPACE}", job="{job["name"]}"') for each in selectors)
 
 
+@pytest.mark.parametrize(
+    ("bundled", "named", "disk"),
+    [("20Gi", "", "20 * 2^30"), ("1.5Ti", "", "1.5 * 2^40"), ("20Gi", "300G", "300 * 1e9")],
+)
+def test_the_alert_on_the_databases_growth_knows_the_size_of_its_disk(bundled, named, disk):
+    rendered = render(
+        prometheusRule={"enabled": True, "databaseSize": named}, postgresql={"storage": {"size": bundled}}
+    )
+    rules = rendered.find("PrometheusRule", "alerts")["spec"]["groups"][0]["rules"]
+
+    assert {rule["alert"]: rule["expr"] for rule in rules}["StallageDatabaseFilling"].endswith(f"> 0.8 * {disk}")
+
+
 def test_the_dashboard_is_shipped_whole_and_its_queries_parse(tmp_path):
     shipped = render(dashboard={"enabled": True}).find("ConfigMap", "dashboard")["data"]["stallage.json"]
     rules = [{"record": f"query{at}", "expr": re.sub(r"\$__\w+", "5m", query)} for at, query in enumerate(QUERIES)]
