@@ -24,7 +24,7 @@ class Access:
     undo: str | None = None
     """The last segment of the route that lifts this stop."""
     refusal: str | None = None
-    """What even an allowed caller gets, where the record would need a chain."""
+    """What even an allowed caller gets, where the record would need a chain, or a month that has ended."""
 
 
 def account(tenant: Tenant) -> str:
@@ -91,6 +91,9 @@ ROUTES = {
     "PATCH /v1/accounts/{name}": Access(OPERATOR, account, {"feeBps": 100}),
     "POST /v1/accounts/{name}/credits": Access(OPERATOR, account, {"amount": "1"}),
     "POST /v1/accounts/{name}/corrections": Access(OPERATOR, account, {"amount": "0.01", "reason": "a typo"}),
+    "POST /v1/accounts/{name}/payouts": Access(
+        OPERATOR, account, {"amount": "0.01", "source": "balance", "reference": "wire 8"}
+    ),
     "POST /v1/accounts/{name}/keys": Access(OPERATOR, account),
     "POST /v1/accounts/{name}/suspend": Access(OPERATOR, account, undo="resume"),
     "POST /v1/accounts/{name}/resume": Access(OPERATOR, account),
@@ -106,4 +109,7 @@ ROUTES = {
     "POST /v1/hub/stop": Access(OPERATOR, undo="resume"),
     "POST /v1/hub/resume": Access(OPERATOR),
     "GET /v1/audit": Access(OPERATOR),
+    "GET /v1/history": Access(OPERATOR),
+    "GET /v1/history/{id}": Access(OPERATOR, lambda _: "2001-01", refusal="not_found"),
+    "POST /v1/history/{id}/move-out": Access(OPERATOR, lambda _: "2001-01", {"signature": "x"}, refusal="not_found"),
 }
