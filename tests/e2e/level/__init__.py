@@ -1,0 +1,1 @@
+"""Memory, storage and fair shares: what keeps a hub level."""
