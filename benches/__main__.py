@@ -7,13 +7,21 @@ import resource
 import signal
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from benches.bench import FULL, QUICK, Bench
-from benches.suites import buyers, peers, scale, stores, wide
+from benches.suites import buyers, history, peers, scale, stores, wide
 from harness.paths import BINARY
 
-SUITES = {"peers": peers.run, "wide": wide.run, "scale": scale.run, "buyers": buyers.run, "stores": stores.run}
+SUITES = {
+    "peers": peers.run,
+    "wide": wide.run,
+    "scale": scale.run,
+    "buyers": buyers.run,
+    "stores": stores.run,
+    "history": history.run,
+}
 HOLD_MAX_SECONDS = 600
 
 
@@ -25,7 +33,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--hold", metavar="SECONDS", type=int, help="print each row's pid, then keep it under load for this long"
     )
+    parser.add_argument("--history", metavar="CHARGES", type=int, help="the long history's size; ten million if unset")
     arguments = parser.parse_args()
+    if arguments.history is not None and arguments.history <= 0:
+        parser.error("--history needs a number above zero")
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {min(unknown)}; choose from {', '.join(SUITES)}")
     if arguments.hold is not None and not (arguments.only.pattern and 0 < arguments.hold <= HOLD_MAX_SECONDS):
@@ -41,7 +52,9 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
     print(f"Measuring {BINARY} on {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="stallage-bench-") as folder:
-        bench = Bench(Path(folder), QUICK if arguments.quick else FULL, arguments.only, arguments.hold)
+        sizes = QUICK if arguments.quick else FULL
+        sizes = replace(sizes, long_history=arguments.history or sizes.long_history)
+        bench = Bench(Path(folder), sizes, arguments.only, arguments.hold)
         for name in arguments.suites or ["peers"]:
             SUITES[name](bench)
     if not bench.rows_tried:

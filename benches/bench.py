@@ -25,6 +25,9 @@ class Sizes:
     waiting_calls: int = 5000
     tools: int = 100_000
     charges: int = 1_000_000
+    short_history: int = 100_000
+    long_history: int = 10_000_000
+    keys_a_second: int = 200
 
 
 FULL = Sizes()
@@ -38,6 +41,9 @@ QUICK = Sizes(
     waiting_calls=200,
     tools=2000,
     charges=5000,
+    short_history=20_000,
+    long_history=100_000,
+    keys_a_second=2,
 )
 
 
