@@ -3,6 +3,7 @@ description: Coordinates of cities and places, by Open-Meteo
 tags: [location, maps]
 url: https://geocoding-api.open-meteo.com/v1
 price: "0.001"
+errorIf: [{ pointer: /error }]
 tools:
   - name: locate
     description: Find a place's latitude, longitude and time zone by its name

@@ -3,6 +3,10 @@ description: Translation between languages, by MyMemory
 tags: [language, text]
 url: https://api.mymemory.translated.net
 price: "0.003"
+# The API reports a bad language or a used-up quota with HTTP 200.
+errorIf:
+  - { pointer: /responseStatus, isNot: 200 }
+  - { pointer: /error }
 tools:
   - name: translate
     description: Translate a short text into another language

@@ -3,6 +3,7 @@ description: Current weather and forecasts anywhere, by Open-Meteo
 tags: [forecast, temperature, rain]
 url: https://api.open-meteo.com/v1
 price: "0.002"
+errorIf: [{ pointer: /error }]
 tools:
   - name: forecast
     description: Temperature and wind now, and three days ahead, at a latitude and longitude. Geocode a place's name first.

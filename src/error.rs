@@ -110,6 +110,8 @@ pub enum Fact {
         delay_seconds: u32,
     },
     DatabaseIsAway,
+    /// A metered reply had no count.
+    CountIsMissing,
 }
 
 impl Error {

@@ -31,6 +31,7 @@ pub mod database;
 pub mod rails;
 pub mod store;
 pub mod upstream;
+pub mod usage;
 
 // Rules, with no I/O.
 pub mod auth;

@@ -165,6 +165,12 @@ impl Memory {
         tokio::task::spawn_blocking(in_turn).await.map_err(Error::internal)?
     }
 
+    /// As [`Self::off_thread`], for work that needs no tree and can no longer be refused. It waits only briefly for a turn.
+    pub async fn off_thread_soon<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let _turn = tokio::time::timeout(AWAIT_MEMORY, self.budget.parsing.turn(self.owner())).await;
+        tokio::task::spawn_blocking(work).await.map_err(Error::internal)
+    }
+
     /// For a body that arrives in pieces. Each of its bytes is taken to need `copies` bytes before the request ends.
     pub fn growing(&self, copies: usize) -> Growing<'_> {
         Growing { memory: self, copies, covered_bytes: UNCOUNTED_BYTES }

@@ -10,8 +10,15 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::ids::{Account, DeliveryId};
 
-pub const NAMES: [&str; 6] =
-    ["budget.threshold", "balance.low", "token.braked", "approval.wanted", "price.changed", "payout.updated"];
+pub const NAMES: [&str; 7] = [
+    "budget.threshold",
+    "balance.low",
+    "token.braked",
+    "approval.wanted",
+    "price.changed",
+    "payout.updated",
+    "meter.missing",
+];
 
 pub struct WebhookEvent {
     /// One of [`NAMES`].

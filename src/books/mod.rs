@@ -12,6 +12,7 @@
 //! - A *checkpoint* is the state that the journal leads to at some entry. A *pack* is a run of old entries, compressed.
 //! - A *mark* says that a paid result is not yet known to be delivered.
 
+mod abandoned;
 mod api_keys;
 pub mod approvals;
 mod archiver;
@@ -23,6 +24,7 @@ mod holds;
 mod journal;
 mod kept_replies;
 mod listings;
+mod missing_counts;
 mod notes;
 mod origin;
 mod outbox;
@@ -51,6 +53,7 @@ pub use self::commands::{Quota, Refunded};
 use self::holds::OpenStreams;
 pub use self::holds::{Holds, OpenStream, unconfirmed};
 pub use self::listings::Listings;
+pub use self::missing_counts::MissingCount;
 pub use self::outbox::{DeliveryGuard, Outbox};
 use self::progress::Progress;
 pub use self::progress::Readiness;

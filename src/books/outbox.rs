@@ -19,6 +19,7 @@ use super::kept_replies::{Kept, KeptReplies};
 use crate::fair_share::Share;
 use crate::ids::{Account, EntryId};
 use crate::ledger::Entry;
+use crate::ledger::abandoned::Abandoned;
 use crate::ledger::delivery::{self, Copy};
 
 /// Marks are cleared together, this often.
@@ -61,6 +62,8 @@ pub(super) struct Queues {
     pub to_move: Vec<EntryId>,
     /// Fetched again by their buyers, so the database need not keep them for long.
     pub collected: Vec<EntryId>,
+    /// Undelivered results of calls with no key, to be listed for their buyers' retries.
+    pub abandoned: Vec<Abandoned>,
 }
 
 #[derive(Clone)]
@@ -85,6 +88,7 @@ pub struct DeliveryGuard {
     is_delivered: bool,
     unsent: Option<TaskTrackerToken>,
     memory: Option<Share>,
+    if_abandoned: Option<Abandoned>,
 }
 
 impl PaidResult {
@@ -111,6 +115,11 @@ impl DeliveryGuard {
         }
     }
 
+    /// If the buyer does not get the result, its retry will.
+    pub fn keep_for_retry(&mut self, call: Abandoned) {
+        self.if_abandoned = Some(call);
+    }
+
     /// The buyer has the result.
     pub fn confirm(mut self) {
         self.is_delivered = true;
@@ -128,6 +137,10 @@ impl Drop for DeliveryGuard {
         }
         let is_saved_already = result.marked == Some(Copy::Nowhere) && queues.uncopied.remove(&result.charge).is_none();
         if self.was_paid && !self.is_delivered {
+            if let Some(call) = self.if_abandoned.take().filter(|_| queues.abandoned.len() < COLLECTED_WAITING_MAX) {
+                queues.abandoned.push(call);
+                outbox.has_large.notify_one();
+            }
             return outbox.queue_to_save(&mut queues, result);
         }
         match result.marked {
@@ -187,6 +200,7 @@ impl Outbox {
             is_delivered: false,
             unsent: Some(self.unsent.token()),
             memory: None,
+            if_abandoned: None,
         }
     }
 

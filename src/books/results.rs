@@ -56,6 +56,8 @@ impl Books {
     pub async fn clear_marks(&self) -> Result<()> {
         let outbox = &self.outbox;
         outbox.save_slow_uncopied();
+        let abandoned = std::mem::take(&mut outbox.queues.lock().abandoned);
+        futures_util::future::join_all(abandoned.iter().map(|call| self.list_abandoned(call))).await;
         let uncopied = std::mem::take(&mut outbox.queues.lock().delivered_uncopied);
         let drops = uncopied.into_iter().map(async |result| {
             let dropped = self.writer.apply(delivery::drop_unless_awaited(&result.charge)).await;

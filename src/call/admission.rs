@@ -11,6 +11,7 @@ use super::context::WorkerContext;
 use super::prepare::{self, Hashes};
 use super::quote::{Quote, unknown_service};
 use super::repeat::{self, Earlier, FirstOutcome, Repeat};
+use super::retry::{self, HangUpWatch, Joined};
 use super::sale::{Purchase, Sale};
 use super::types::{Answer, Call};
 use super::{ending, pending};
@@ -23,9 +24,11 @@ use crate::database::tables::Approval;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ids::{Account, EntryId};
+use crate::ledger::abandoned::{Abandoned, Listed, RETRY_WITHIN_MS};
 use crate::ledger::idempotency::{self, WantedKey};
 use crate::ledger::order::{AbovePerCall, Order, Refusal, ServiceGuard};
 use crate::ledger::token::check_live;
+use crate::ledger::{Key, keys};
 use crate::money::Amount;
 use crate::payment::{Backing, Payment};
 use crate::rails::facilitator::VERIFY_TIMEOUT;
@@ -46,6 +49,7 @@ struct Admission<'a, 'id> {
     context: &'a WorkerContext,
     call: &'a Call,
     id: &'id EntryId,
+    watch: &'id HangUpWatch<'id>,
     /// The hash of the request, for the receipt.
     request: Digest,
     /// The hash by which a repeat is told from another request.
@@ -54,6 +58,8 @@ struct Admission<'a, 'id> {
     /// Why there is no payment, if the caller brought one that could not be read.
     unreadable_payment: Option<Error>,
     keys: Vec<WantedKey>,
+    /// What the token can spend on one call, once a hold for more has been refused.
+    affordable: Option<Amount>,
 }
 
 /// What one attempt to open the hold came to.
@@ -64,7 +70,12 @@ enum Attempt<'a> {
     WithCurrentListing,
 }
 
-pub(super) async fn admit<'a>(context: &'a WorkerContext, call: &'a Call, id: &EntryId) -> Result<Admitted<'a>> {
+pub(super) async fn admit<'a>(
+    context: &'a WorkerContext,
+    call: &'a Call,
+    id: &EntryId,
+    watch: &HangUpWatch<'_>,
+) -> Result<Admitted<'a>> {
     call.idempotency_key.as_deref().map_or(Ok(()), idempotency::check_key)?;
     let listing = context.listings.catalog.get(&call.service);
     let Hashes { request, fingerprint } =
@@ -75,7 +86,18 @@ pub(super) async fn admit<'a>(context: &'a WorkerContext, call: &'a Call, id: &E
     };
     let keys = payment.iter().flat_map(|payment| payment.keys(fingerprint, call.idempotency_key.as_deref()));
     let keys = keys.map(WantedKey::from).collect();
-    let mut admission = Admission { context, call, id, request, fingerprint, payment, unreadable_payment, keys };
+    let mut admission = Admission {
+        context,
+        call,
+        id,
+        watch,
+        request,
+        fingerprint,
+        payment,
+        unreadable_payment,
+        keys,
+        affordable: None,
+    };
     match admission.hold(listing).await {
         // The service, its price or the payment's validity may have changed since a first call that was charged.
         Err(refusal) if !admission.keys.is_empty() && !is_about_the_caller(&refusal) => {
@@ -96,6 +118,13 @@ fn is_about_the_caller(refusal: &Error) -> bool {
             | Code::CallInProgress
             | Code::OutcomeUnknown
     )
+}
+
+fn is_about_the_price(refusal: &Refusal) -> bool {
+    match refusal {
+        Refusal::Denied(error) => matches!(error.code, Code::BudgetExceeded | Code::InsufficientBalance),
+        other => matches!(other, Refusal::NeedsApproval(_)),
+    }
 }
 
 impl<'a> Admission<'a, '_> {
@@ -133,7 +162,8 @@ impl<'a> Admission<'a, '_> {
     async fn purchase(&self, listing: Option<&Arc<Listing>>) -> Result<Purchase<'a>> {
         let Self { context, call, .. } = *self;
         let listing = listing.ok_or_else(|| unknown_service(&call.service))?;
-        let (quote, outgoing) = context.quoter.resolve(listing, call).await?;
+        let (quote, outgoing) =
+            context.quoter.resolve(listing, call, self.affordable.into_iter().chain(call.max_price).min()).await?;
         if let Some(max) = call.max_price.filter(|max| quote.ceiling > *max) {
             let message = format!(
                 "The call can cost {}, above its `maxPrice` of {max}. Raise that, or choose a cheaper service.",
@@ -166,8 +196,19 @@ impl<'a> Admission<'a, '_> {
         if purchase.quote.has_provider_limits() {
             purchase.verify_outside_payment().await?;
         }
-        match ask(&session, Open { order }).await? {
+        let abandoned_list = order.abandoned_list.clone();
+        let opened = ask(&session, Open { order }).await?;
+        if opened.as_ref().is_err_and(is_about_the_price) && Box::pin(self.fit_to_budget(&purchase.quote)).await? {
+            return Ok(Attempt::Again);
+        }
+        match opened {
             Ok(opened) => {
+                let hold = &opened.held.hold;
+                let awaited = |list| {
+                    let until_ms = hold.expires_at_ms() + RETRY_WITHIN_MS;
+                    Abandoned { list, call: Listed { hold: hold.id.clone(), until_ms } }
+                };
+                self.watch.follow(abandoned_list.map(awaited));
                 let sale = Sale::open(purchase, opened, session, self.request);
                 Ok(Attempt::Done(match self.call.resumes {
                     Some(_) => Admitted::Answered(Box::pin(ending::fail(sale, pending::ended().into())).await),
@@ -178,6 +219,10 @@ impl<'a> Admission<'a, '_> {
             Err(Refusal::NoPass) => Ok(self.challenge(&purchase.quote, self.unreadable_payment.clone())),
             Err(Refusal::KeyTaken { index, record }) => Box::pin(self.repeat(purchase, index, record)).await,
             Err(Refusal::KeyTraced { index, bucket }) => Box::pin(self.follow_trace(purchase, index, bucket)).await,
+            Err(Refusal::Abandoned(stored)) => {
+                let list = abandoned_list.ok_or_else(|| Error::internal("an order with no list found one"))?;
+                Box::pin(self.retry(&list, stored, purchase.quote.timeout_ms())).await
+            }
             Err(Refusal::NeedsApproval(above)) => Err(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await),
             Err(Refusal::Denied(refusal)) => Err(refusal),
             Err(other) => Err(Error::internal(format_args!("the session passed on {other:?}"))),
@@ -198,6 +243,10 @@ impl<'a> Admission<'a, '_> {
             timeout_ms: i64::from(quote.timeout_ms()) + verify_ms,
             request: self.fingerprint,
             keys: if backing.is_some() { self.keys.clone() } else { Vec::new() },
+            abandoned_list: token
+                .as_ref()
+                .filter(|_| self.keys.is_empty() && !quote.ceiling.is_zero())
+                .map(|token| keys::abandoned_calls(token, &self.fingerprint)),
             service: Some(ServiceGuard {
                 id: self.call.service.clone(),
                 revision: quote.listing.revision.id.clone(),
@@ -218,6 +267,43 @@ impl<'a> Admission<'a, '_> {
 
     fn buyer(&self) -> Account {
         self.payment.as_ref().map(|payment| payment.buyer()).unwrap_or_default()
+    }
+
+    /// Finds what the token can afford, if the request leaves its size to the hub. True if that is worth another try.
+    async fn fit_to_budget(&mut self, quote: &Quote) -> Result<bool> {
+        let may_shrink = self.affordable.is_none() && quote.terms.model.is_some_and(|call| call.fits_any_budget);
+        let Some(claims) = self.call.tender.token().filter(|_| may_shrink) else { return Ok(false) };
+        let books = &self.context.books;
+        let allowance = books.allowance(books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry).await?;
+        self.affordable = Some(allowance.remaining_usdc.min(allowance.per_call));
+        Ok(true)
+    }
+
+    /// The token abandoned this same request a moment ago. `stored` is the list of such calls.
+    async fn retry(&mut self, list: &Key, stored: Option<Bytes>, timeout_ms: u32) -> Result<Attempt<'a>> {
+        let Self { context, call, .. } = *self;
+        let mut next = context.books.take_abandoned(list, stored).await?;
+        while let Some(abandoned) = next {
+            let id = abandoned.call.hold.clone();
+            self.watch.follow(Some(abandoned));
+            match retry::join(context, &id, &self.buyer(), timeout_ms).await? {
+                Joined::Result(first) => {
+                    return Ok(Attempt::Done(Admitted::Answered(repeat::answer(context, *first, &call.memory).await)));
+                }
+                Joined::Pending => {
+                    let keys = self.payment.iter().flat_map(|payment| payment.keys(self.fingerprint, Some(&id)));
+                    self.keys = keys.map(WantedKey::from).collect();
+                    return Ok(Attempt::Again);
+                }
+                Joined::Nothing => self.watch.follow(None),
+            }
+            // A retry that has been given up on itself must not buy anew, beside the retry that follows it.
+            if call.hung_up.get() {
+                return Err(Error::uncharged(Code::Unavailable, "The call that this one repeats failed. Try again."));
+            }
+            next = context.books.take_abandoned(list, None).await?;
+        }
+        Ok(Attempt::Again)
     }
 
     /// The key at `index` seems to have been used, some time ago.
@@ -296,7 +382,7 @@ impl<'a> Admission<'a, '_> {
         let Self { context, call, .. } = *self;
         if let Some(listing) =
             context.listings.catalog.get(&call.service).filter(|_| refusal.code == Code::PaymentInvalid)
-            && let Ok((quote, _)) = context.quoter.resolve(&listing, call).await
+            && let Ok((quote, _)) = context.quoter.resolve(&listing, call, call.max_price).await
         {
             return Answer::Unpaid(Box::new(context.quoter.challenge(&quote, &call.resource_path, Some(refusal))));
         }

@@ -3,16 +3,16 @@
 use super::sale::Sale;
 use super::settlement::{self, Settled};
 use super::types::{Answer, Failed, Served};
-use super::{auto_pay, repeat};
+use super::{auto_pay, metering, repeat};
 use crate::books::unconfirmed;
-use crate::catalog::pricing::Usage;
+use crate::catalog::terms::Bill;
 use crate::clock::SECOND_MS;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fact, Result};
 use crate::ledger::Charge;
 use crate::ledger::hold::Stage;
 use crate::upstream::Reply;
 
-pub(super) async fn charge(sale: Box<Sale<'_>>, reply: Reply, usage: &Usage) -> Result<Answer> {
+pub(super) async fn charge(sale: Box<Sale<'_>>, reply: Reply, bill: Bill) -> Result<Answer> {
     let context = sale.context;
     if sale.payment.is_none() {
         let _ = context.holds.apply(sale.hold.finish_unpaid()).await;
@@ -24,7 +24,7 @@ pub(super) async fn charge(sale: Box<Sale<'_>>, reply: Reply, usage: &Usage) -> 
             guard: None,
         })));
     }
-    let charge = sale.charge_for(sale.quote.pricing.price(usage), reply.hash());
+    let charge = sale.charge_for(bill, reply.hash());
     if sale.is_paid_outside() {
         return Box::pin(settle(sale, charge, reply)).await;
     }
@@ -63,6 +63,9 @@ async fn settle(sale: Box<Sale<'_>>, charge: Charge, reply: Reply) -> Result<Ans
 
 /// Releases the hold. If the store is away, the hold expires instead.
 pub(super) async fn fail(sale: Box<Sale<'_>>, failed: Failed) -> Answer {
+    if failed.error.fact.as_deref() == Some(&Fact::CountIsMissing) {
+        metering::tell_provider(sale.context, &sale.quote);
+    }
     if matches!(sale.hold.stage(), Stage::Owed { .. }) {
         return Box::pin(auto_pay::fail_after_paying(sale, failed)).await;
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::catalog::Listing;
-use crate::catalog::request::{BRIEF_STEPS_MAX, Outgoing, STEPS_MAX, Target};
+use crate::catalog::request::{BRIEF_STEPS_MAX, Occasion, Prepared, Target};
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
@@ -37,10 +37,15 @@ pub(super) async fn hashes(
     if bytes <= LARGE_BYTES { hash() } else { Box::pin(memory.off_thread(HASHING_COPIES * bytes, hash)).await }
 }
 
-/// Finds the tool, checks the input and builds the request. Gives the tool's index in the listing.
-pub async fn prepare(target: &Arc<Target>, listing: &Arc<Listing>, memory: &Memory) -> Result<(usize, Outgoing)> {
+/// Finds the tool, checks the input, builds the request and prices it.
+pub async fn prepare(
+    target: &Arc<Target>,
+    listing: &Arc<Listing>,
+    occasion: Occasion,
+    memory: &Memory,
+) -> Result<Prepared> {
     if target.payload().len() <= LARGE_BYTES {
-        match target.prepare(listing, BRIEF_STEPS_MAX) {
+        match target.prepare(listing, Occasion { steps_max: BRIEF_STEPS_MAX, ..occasion }) {
             Err(refusal) if refusal.code == Code::TooLarge => {}
             prepared => return prepared,
         }
@@ -48,7 +53,7 @@ pub async fn prepare(target: &Arc<Target>, listing: &Arc<Listing>, memory: &Memo
     let needed_bytes = tree_bytes(target.payload());
     let target = target.clone();
     let listing = listing.clone();
-    Box::pin(memory.off_thread(needed_bytes, move || target.prepare(&listing, STEPS_MAX)))
+    Box::pin(memory.off_thread(needed_bytes, move || target.prepare(&listing, occasion)))
         .await
         .map_err(Error::into_uncharged)
 }

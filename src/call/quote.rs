@@ -8,8 +8,9 @@ use crate::books::Books;
 use crate::catalog::Listing;
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::ToolSpec;
-use crate::catalog::pricing::Pricing;
-use crate::catalog::request::Outgoing;
+use crate::catalog::reading::Plan;
+use crate::catalog::request::{Occasion, Outgoing, Prepared};
+use crate::catalog::terms::Terms;
 use crate::config::Settings;
 use crate::error::{Code, Error, Fact, Result};
 use crate::identity::Identity;
@@ -17,6 +18,7 @@ use crate::ledger::order::AutoPayLimits;
 use crate::money::Amount;
 use crate::payment::{Item, Methods, ToolName};
 use crate::text::shortened;
+use crate::usage::Rate;
 use crate::x402::challenge::Challenge;
 
 /// Puts prices on tools.
@@ -34,7 +36,7 @@ pub struct Quoter {
 pub struct Quote {
     pub listing: Arc<Listing>,
     pub tool: usize,
-    pub pricing: Pricing,
+    pub terms: Terms,
     /// The most that the hub would pay the provider from its hot wallet.
     pub auto_pay_max: Option<Amount>,
     /// The most that the buyer can be charged.
@@ -44,6 +46,7 @@ pub struct Quote {
 /// A price that has been announced, and waits for its notice.
 pub struct ComingPrice {
     pub ceiling: Amount,
+    pub rates: Vec<Rate>,
     pub from_ms: i64,
 }
 
@@ -65,10 +68,13 @@ impl Quoter {
     }
 
     fn quote_at(&self, listing: &Arc<Listing>, tool: usize, now_ms: i64) -> Quote {
-        let pricing = listing.tools[tool].pricing(now_ms).clone();
+        self.with_terms(listing, tool, Terms::of_any_request(listing.tools[tool].pricing(now_ms).clone()), now_ms)
+    }
+
+    pub(super) fn with_terms(&self, listing: &Arc<Listing>, tool: usize, terms: Terms, now_ms: i64) -> Quote {
         let auto_pay_max = listing.revision.auto_pay(now_ms).map(|max| max.min(self.auto_pay_per_call));
         let passed_on = auto_pay_max.map_or(Amount::ZERO, |max| max + self.markup_on(max));
-        Quote { listing: listing.clone(), tool, ceiling: pricing.ceiling + passed_on, pricing, auto_pay_max }
+        Quote { listing: listing.clone(), tool, ceiling: terms.ceiling + passed_on, terms, auto_pay_max }
     }
 
     pub fn coming_price(&self, quote: &Quote) -> Option<ComingPrice> {
@@ -78,11 +84,17 @@ impl Quoter {
             revision.held_auto_pay.filter(|_| revision.auto_pay(now_ms) != quote.listing.manifest().auto_pay);
         let auto_pay_rises_at_ms = auto_pay_rises.map(|(_, until_ms)| until_ms);
         let from_ms = quote.tool().held_until_ms(now_ms).into_iter().chain(auto_pay_rises_at_ms).min()?;
-        Some(ComingPrice { ceiling: self.quote_at(&quote.listing, quote.tool, i64::MAX).ceiling, from_ms })
+        let coming = self.quote_at(&quote.listing, quote.tool, i64::MAX);
+        Some(ComingPrice { ceiling: coming.ceiling, rates: coming.terms.pricing.rates(), from_ms })
     }
 
     /// Finds the tool that a call is for, and builds its request.
-    pub(super) async fn resolve(&self, listing: &Arc<Listing>, call: &Call) -> Result<(Quote, Outgoing)> {
+    pub(super) async fn resolve(
+        &self,
+        listing: &Arc<Listing>,
+        call: &Call,
+        budget: Option<Amount>,
+    ) -> Result<(Quote, Outgoing)> {
         if !listing.is_visible_to(call.tender.token().map(|claims| &claims.sub)) {
             return Err(unknown_service(listing.id()));
         }
@@ -90,8 +102,9 @@ impl Quoter {
             let message = format!("`{}` is paused. Choose another service, or try later.", listing.id());
             return Err(Error::uncharged(Code::ServicePaused, message));
         }
-        let (tool, outgoing) = prepare(&call.target, listing, &call.memory).await?;
-        Ok((self.quote(listing, tool), outgoing))
+        let occasion = Occasion { budget, ..Occasion::at(self.books.now_ms()) };
+        let Prepared { tool, outgoing, terms } = prepare(&call.target, listing, occasion, &call.memory).await?;
+        Ok((self.with_terms(listing, tool, terms, occasion.now_ms), outgoing))
     }
 
     /// What the operator adds to a payment from the hot wallet.
@@ -142,7 +155,17 @@ impl Quote {
     }
 
     pub fn is_exact(&self) -> bool {
-        !self.pricing.is_metered() && self.auto_pay_max.is_none()
+        self.terms.is_exact && self.auto_pay_max.is_none()
+    }
+
+    /// The ceiling, unless that only follows from the limit on a request's size and so says nothing.
+    pub fn stated_ceiling(&self) -> Option<Amount> {
+        Some(self.ceiling).filter(|_| self.spec().model.is_none() || self.listing.manifest().ceiling.is_some())
+    }
+
+    /// What to look for in the reply.
+    pub(super) fn plan(&self) -> Arc<Plan> {
+        self.listing.plan(self.tool(), &self.terms)
     }
 
     /// Whether the provider limits its calls.

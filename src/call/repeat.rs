@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::context::WorkerContext;
@@ -65,14 +65,54 @@ struct Waiting {
     hold: EntryId,
     came_before_settling: bool,
     settling_since: Option<Instant>,
+}
+
+/// How long, and how, one call waits for another.
+pub(super) struct Patience<'a> {
+    context: &'a WorkerContext,
+    give_up_at: Instant,
+    place: Option<SemaphorePermit<'static>>,
     pause: Duration,
+}
+
+impl<'a> Patience<'a> {
+    /// `timeout_ms` is the provider's.
+    pub fn new(context: &'a WorkerContext, timeout_ms: u32) -> Self {
+        let give_up_at = Instant::now() + Duration::from_millis(timeout_ms.into()) + WAIT_MARGIN;
+        Self { context, give_up_at, place: WAITING.try_acquire().ok(), pause: FIRST_POLL_AFTER }
+    }
+
+    fn check(&self, first: &EntryId) -> Result<()> {
+        if Instant::now() < self.give_up_at && !self.context.shutdown.in_flight.is_closed() && self.place.is_some() {
+            return Ok(());
+        }
+        let message = "The first call with this key has not finished. Repeat it shortly; it is never charged twice.";
+        Err(Error::new(Code::CallInProgress, message).with("chargeId", first).retry_after_ms(1000))
+    }
+
+    /// Waits until it is worth looking at the call `first` again.
+    pub async fn pause(&mut self, first: &EntryId) -> Result<()> {
+        self.check(first)?;
+        tokio::time::sleep(self.pause).await;
+        self.pause = POLL_AT_LEAST_EVERY.min(self.pause * 2);
+        Ok(())
+    }
+
+    /// The same, but a hold of this replica wakes its waiters when it ends.
+    pub async fn wait_for(&mut self, hold: &Hold) -> Result<()> {
+        self.check(&hold.id)?;
+        let Some(end) = self.context.routers.end_of(&hold.buyer, &hold.id).await else {
+            return self.pause(&hold.id).await;
+        };
+        let _ = tokio::time::timeout_at(self.give_up_at.min(Instant::now() + LOOK_EVERY), end).await;
+        Ok(())
+    }
 }
 
 impl Repeat<'_> {
     /// `record` is what the store has for the key.
     pub async fn follow(&self, mut record: Option<Bytes>) -> Result<Earlier> {
-        let give_up_at = Instant::now() + Duration::from_millis(self.timeout_ms.into()) + WAIT_MARGIN;
-        let place = WAITING.try_acquire();
+        let mut patience = Patience::new(self.context, self.timeout_ms);
         let mut waiting: Option<Waiting> = None;
         loop {
             let Some(parsed) = record.as_deref().map(KeyRecord::read).transpose()? else {
@@ -86,9 +126,9 @@ impl Repeat<'_> {
                 KeyState::Failed(..) => return Ok(Earlier::Free(record)),
                 KeyState::Done(id) if is_same_request => match self.outcome(&id, &record, waited_for(&id)).await {
                     // Only the first call's replica has the result so far.
-                    Err(busy) if busy.code == Code::CallInProgress && place.is_ok() && Instant::now() < give_up_at => {
+                    Err(busy) if busy.code == Code::CallInProgress => {
                         self.context.holds.note_waiting_repeat(&id).await;
-                        tokio::time::sleep(POLL_AT_LEAST_EVERY).await;
+                        patience.pause(&id).await?;
                         continue;
                     }
                     outcome => return outcome,
@@ -121,43 +161,46 @@ impl Repeat<'_> {
             if is_settling && waiting.settling_since.get_or_insert_with(Instant::now).elapsed() > AWAIT_CHAIN {
                 return Err(unconfirmed(&id));
             }
-            if Instant::now() >= give_up_at || self.context.shutdown.in_flight.is_closed() || place.is_err() {
-                let message =
-                    "The first call with this key has not finished. Repeat it shortly; it is never charged twice.";
-                return Err(Error::new(Code::CallInProgress, message).with("chargeId", &id).retry_after_ms(1000));
-            }
-            match self.context.routers.end_of(&hold.buyer, &id).await {
-                Some(end) => drop(tokio::time::timeout_at(give_up_at.min(Instant::now() + LOOK_EVERY), end).await),
-                None => {
-                    tokio::time::sleep(waiting.pause).await;
-                    waiting.pause = POLL_AT_LEAST_EVERY.min(waiting.pause * 2);
-                }
-            }
+            patience.wait_for(&hold).await?;
         }
     }
 
     async fn outcome(&self, id: &EntryId, record: &Option<Bytes>, waiting: Option<&Waiting>) -> Result<Earlier> {
-        let outcome = self.context.books.outcome(id, self.buyer).await;
-        let outcome =
-            outcome.map_err(|failure| if failure.code == Code::CallInProgress { failure } else { unconfirmed(id) })?;
         // With no entry, a recovery has lost the charge, and the key is free again.
-        let Some(Outcome { entry, reply }) = outcome else { return Ok(Earlier::Free(record.clone())) };
-        Ok(Earlier::Done(Box::new(FirstOutcome {
-            entry,
-            reply,
-            has_waited: waiting.is_some(),
-            came_before_settling: waiting.is_some_and(|waiting| waiting.came_before_settling),
-        })))
+        let Some(mut first) = first_outcome(self.context, id, self.buyer).await? else {
+            return Ok(Earlier::Free(record.clone()));
+        };
+        first.has_waited = waiting.is_some();
+        first.came_before_settling = waiting.is_some_and(|waiting| waiting.came_before_settling);
+        Ok(Earlier::Done(first))
     }
+}
+
+/// Nothing if the call `id` left no entry.
+pub(super) async fn first_outcome(
+    context: &WorkerContext,
+    id: &EntryId,
+    buyer: &Account,
+) -> Result<Option<Box<FirstOutcome>>> {
+    let outcome = context.books.outcome(id, buyer).await;
+    let outcome =
+        outcome.map_err(|failure| if failure.code == Code::CallInProgress { failure } else { unconfirmed(id) })?;
+    let first =
+        |Outcome { entry, reply }| FirstOutcome { entry, reply, has_waited: false, came_before_settling: false };
+    Ok(outcome.map(first).map(Box::new))
 }
 
 impl Waiting {
     fn new(hold: EntryId, came_before_settling: bool) -> Self {
-        Self { hold, came_before_settling, settling_since: None, pause: FIRST_POLL_AFTER }
+        Self { hold, came_before_settling, settling_since: None }
     }
 }
 
 impl FirstOutcome {
+    pub fn has_reply(&self) -> bool {
+        self.reply.is_some()
+    }
+
     /// Whether the repeat that brought `payment` comes from whoever paid.
     pub async fn is_for(&self, payment: &dyn Payment, key: Option<&str>) -> bool {
         self.came_before_settling || payment.is_from_payer(&self.entry, key).await

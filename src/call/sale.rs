@@ -13,6 +13,7 @@ use super::quote::Quote;
 use super::types::Call;
 use crate::actors::{Opened, OwnedHold, SessionAddress};
 use crate::catalog::request::Outgoing;
+use crate::catalog::terms::Bill;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ledger::hold::Move;
@@ -156,7 +157,7 @@ impl<'a> Sale<'a> {
         let identity = &self.context.identity;
         let hold = &self.hold;
         // A pending job whose key the hub made keeps the charge id that it was first sent with.
-        let has_own_key = self.call.idempotency_key.as_deref() != Some(&hold.id);
+        let has_own_key = self.call.idempotency_key.as_deref().map_or(hold.token.is_none(), |key| key != &*hold.id);
         let idempotency_key = match hold.idempotency_keys().last().filter(|_| has_own_key) {
             Some(key) => identity.vault.derive(&["key", &key.hash.hex(), &key.request.hex()]).hex()[..32].to_owned(),
             None => hold.id.to_string(),
@@ -170,13 +171,14 @@ impl<'a> Sale<'a> {
         }
     }
 
-    /// The charge for the provider's `price` and whatever the hot wallet paid, within the hold.
-    pub fn charge_for(&self, price: Amount, reply_hash: Digest) -> Charge {
+    /// The charge for the provider's bill and whatever the hot wallet paid, within the hold.
+    pub fn charge_for(&self, Bill { price, usage }: Bill, reply_hash: Digest) -> Charge {
         let cost = self.charge.cost;
         let markup = self.context.quoter.markup_on(cost);
         let price = price.min(self.hold.amount - cost - markup).max(Amount::ZERO);
+        let usage = if self.charge.trial { Vec::new() } else { usage };
         let fee = price.basis_points(self.context.listings.fee_bps(&self.quote.listing.provider)) + markup;
-        Charge { amount: price + cost + markup, fee, reply_hash, ..self.charge.clone() }
+        Charge { amount: price + cost + markup, fee, usage, reply_hash, ..self.charge.clone() }
     }
 
     /// The entry that records `charge` for this hold, and answers its keys.

@@ -1,5 +1,6 @@
 //! One call, from top to bottom.
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use tokio::sync::oneshot;
@@ -7,6 +8,7 @@ use tokio::time::Instant;
 
 use super::admission::{self, Admitted};
 use super::context::WorkerContext;
+use super::retry::HangUpWatch;
 use super::stream::{self, Pump};
 use super::types::{Answer, Call};
 use super::verdict::{self, Verdict};
@@ -20,9 +22,10 @@ async fn serve<'a>(
     context: &'a WorkerContext,
     call: &'a Call,
     id: &EntryId,
+    watch: &HangUpWatch<'_>,
 ) -> Result<(Answer, Option<Box<Pump<'a>>>)> {
     // Find the tool, check the arguments and the payment, and hold the price. A repeat ends here.
-    let mut sale = match admission::admit(context, call, id).await? {
+    let mut sale = match admission::admit(context, call, id, watch).await? {
         Admitted::Held(sale) => sale,
         Admitted::Answered(answer) => return Ok((answer, None)),
     };
@@ -38,7 +41,7 @@ async fn serve<'a>(
 
     let answer = match verdict::of(invoked, &sale.quote, &call.memory).await {
         // The result is released only once the charge is recorded.
-        Verdict::Result(reply, usage) => ending::charge(sale, reply, &usage).await?,
+        Verdict::Result(reply, bill) => ending::charge(sale, reply, bill).await?,
         Verdict::Stream(arriving) => return Box::pin(stream::begin(sale, arriving)).await,
         Verdict::Pending(job) => Box::pin(pending::keep_waiting(sale, job)).await?,
         Verdict::Failure(failed) if pending::outlives(&sale, &failed) => {
@@ -59,7 +62,10 @@ pub(super) async fn run(
     let started = Instant::now();
     let metrics = &context.metrics;
     let id = EntryId::new(EntryKind::Charge, context.now_ms());
-    let (mut answer, pump) = serve(&context, &call, &id).await.unwrap_or_else(|error| (error.into(), None));
+    let watch = HangUpWatch::new(&context, &call);
+    let served = watch.during(pin!(serve(&context, &call, &id, &watch))).await;
+    let (mut answer, pump) = served.unwrap_or_else(|error| (error.into(), None));
+    watch.hand_over(&mut answer);
     if let Answer::Served(served) = &mut answer
         && let Some(guard) = &mut served.guard
     {

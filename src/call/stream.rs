@@ -6,16 +6,18 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::ending;
 use super::sale::Sale;
 use super::types::{Answer, Streaming};
 use super::verdict::Arriving;
+use super::{ending, metering};
 use crate::books::{Holds, OpenStream};
-use crate::catalog::pricing::{Pricing, Usage};
+use crate::catalog::model::UsageChunkFilter;
+use crate::catalog::reading::{Reader, Reading};
+use crate::clock::{DAY_MS, MINUTE_MS};
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
-use crate::ledger::Hold;
 use crate::ledger::hold::STREAM_LEASE_MS;
+use crate::ledger::{Batch, Hold, Key, Op, keys};
 use crate::money::Amount;
 use crate::upstream::{HttpReply, REPLY_MAX_BYTES, Reply};
 
@@ -27,8 +29,11 @@ const UNREAD_MAX: Duration = Duration::from_secs(60);
 const KEPT_MAX_BYTES: usize = 1 << 20;
 /// A piece is in the provider's connection, in the queue and in the buyer's connection at once.
 const STREAM_COPIES: usize = 3;
-/// A longer line is not read for a meter's count.
-const LINE_MAX_BYTES: usize = 1 << 20;
+/// After a metered stream that ended with no count, that buyer gets the service's streams only once they are whole, and
+/// so pays for each or sees nothing. That lasts this long, or until the service changes.
+const UNCOUNTED_GATHERS_FOR_MS: i64 = DAY_MS;
+/// The same, after one that broke off. That is seldom the buyer's doing.
+const BROKEN_GATHERS_FOR_MS: i64 = 30 * MINUTE_MS;
 
 /// The work of a stream whose head has been answered.
 pub(super) struct Pump<'a> {
@@ -41,6 +46,7 @@ struct Flow<'a> {
     sale: Box<Sale<'a>>,
     arriving: Arriving,
     head: HttpReply,
+    reader: Reader,
     /// Nothing once the buyer has left. The rest is then read if all of it can be kept, for the buyer's repeat.
     buyer: Option<mpsc::Sender<Result<Bytes>>>,
     /// Set if the buyer left after the stream had begun.
@@ -70,10 +76,27 @@ fn cut_off() -> Error {
     Error::uncharged(Code::UpstreamError, "The provider's reply was cut off. Try again.")
 }
 
+fn uncounted_stream(sale: &Sale<'_>) -> Key {
+    keys::uncounted_stream(&sale.hold.buyer, &sale.call.service, sale.charge.version)
+}
+
+/// Moves the hold to its streaming stage. False if this buyer may not have the reply before it has been counted.
+async fn start(sale: &mut Sale<'_>) -> Result<bool> {
+    let mut start = sale.hold.start_stream(sale.context.now_ms())?;
+    if !sale.quote.terms.pricing.reads_reply() {
+        return sale.advance(start).await.map(|()| true);
+    }
+    start.batch.ops.push(Op::Absent(uncounted_stream(sale)));
+    if let Some(streaming) = sale.context.holds.advance(start).await? {
+        sale.hold = streaming;
+        return Ok(true);
+    }
+    sale.advance(sale.hold.start_stream(sale.context.now_ms())?).await.map(|()| false)
+}
+
 pub(super) async fn begin(mut sale: Box<Sale<'_>>, arriving: Arriving) -> Result<(Answer, Option<Box<Pump<'_>>>)> {
-    sale.advance(sale.hold.start_stream(sale.context.now_ms())?).await?;
+    let must_gather = !start(&mut sale).await? || sale.call.hung_up.get();
     let has_key = !sale.hold.idempotency_keys().is_empty();
-    let has_buyer_left = sale.call.hung_up.get();
     let mut flow = Flow {
         head: HttpReply::new(
             arriving.start.status,
@@ -81,6 +104,7 @@ pub(super) async fn begin(mut sale: Box<Sale<'_>>, arriving: Arriving) -> Result
             Bytes::new(),
             &sale.quote.listing.redactor,
         ),
+        reader: Reader::new(sale.quote.plan(), &arriving.start.headers),
         _open: sale.context.holds.keep_through_recovery(&sale.hold),
         sale,
         arriving,
@@ -88,9 +112,9 @@ pub(super) async fn begin(mut sale: Box<Sale<'_>>, arriving: Arriving) -> Result
         left: None,
         bytes_passed: 0,
         hash: Digest::hasher(),
-        copy: (has_key || has_buyer_left).then(Vec::new),
+        copy: (has_key || must_gather).then(Vec::new),
     };
-    if has_buyer_left {
+    if must_gather {
         return Ok((flow.gather().await?, None));
     }
     let (buyer, body) = mpsc::channel(2);
@@ -107,8 +131,11 @@ impl Pump<'_> {
         let Self { mut flow, last_word } = *self;
         let end = flow.run().await;
         let was_passed_whole = end == End::Whole && flow.left.is_none();
-        let charged = flow.charge(&end).await;
-        if !was_passed_whole || charged.is_err() {
+        let reading = flow.reader.finish();
+        flow.guard_against_repeat(&end, &reading).await;
+        let charged = flow.charge(&end, &reading).await;
+        // A reply that reports an error ends as it came, so that the buyer can read the error.
+        if !was_passed_whole || charged.is_err() && reading.error.is_none() {
             last_word.send(Err(cut_off()));
         }
         charged
@@ -144,21 +171,48 @@ impl Flow<'_> {
     /// Reads the stream to its end, and answers with it as one result.
     async fn gather(mut self) -> Result<Answer> {
         let end = self.run().await;
-        match self.copy.take().filter(|_| end == End::Whole) {
-            Some(body) => {
-                ending::charge(self.sale, Reply::Http(self.head.with_body(body.into())), &self.arriving.usage).await
-            }
-            None => Err(self.release().await),
+        let Some(body) = self.copy.take().filter(|_| end == End::Whole) else {
+            return Err(self.release(cut_off()).await);
+        };
+        let reply = Reply::Http(self.head.clone().with_body(body.into()));
+        match metering::bill(&self.sale.quote, &self.reader.finish(), &reply) {
+            Ok(bill) => ending::charge(self.sale, reply, bill).await,
+            Err(failed) => Ok(ending::fail(self.sale, *failed).await),
         }
     }
 
-    async fn release(&self) -> Error {
+    async fn release(&self, cause: Error) -> Error {
         let context = self.sale.context;
-        let _ = context.holds.apply(self.sale.hold.abandon_stream(&cut_off(), context.now_ms())).await;
-        cut_off()
+        let _ = context.holds.apply(self.sale.hold.abandon_stream(&cause, context.now_ms())).await;
+        cause
     }
 
-    async fn charge(mut self, end: &End) -> Result<Amount> {
+    /// What has gone out cannot be withheld. If it could not be charged in full, the same cannot happen again.
+    async fn guard_against_repeat(&self, end: &End, reading: &Reading) {
+        let context = self.sale.context;
+        let terms = &self.sale.quote.terms;
+        let sent_bytes = self.left.as_ref().map_or(self.bytes_passed, |left| left.bytes_passed);
+        let is_only_an_error = reading.error.is_some() && sent_bytes <= metering::ERROR_SHOWN_MAX_BYTES as u64;
+        if !terms.pricing.reads_reply()
+            || sent_bytes == 0
+            || is_only_an_error
+            || context.shutdown.cut_streams.is_cancelled()
+        {
+            return;
+        }
+        let for_ms = if reading.error.is_some() || *end == End::Cut && self.sale.quote.plan().counts_in_body() {
+            BROKEN_GATHERS_FOR_MS
+        } else if terms.lacks_count(&reading.counts) {
+            metering::tell_provider(context, &self.sale.quote);
+            UNCOUNTED_GATHERS_FOR_MS
+        } else {
+            return;
+        };
+        let note = Op::Put(uncounted_stream(&self.sale), Bytes::from_static(b"1"), context.now_ms() + for_ms);
+        let _ = context.holds.apply(Batch::of([note])).await;
+    }
+
+    async fn charge(mut self, end: &End, reading: &Reading) -> Result<Amount> {
         let context = self.sale.context;
         self.arriving.place = None;
         if self.sale.payment.is_none() {
@@ -170,15 +224,18 @@ impl Flow<'_> {
             None => (self.bytes_passed, self.hash.clone().into()),
         };
         if *end != End::Whole && bytes_passed == 0 {
-            return Err(self.release().await);
+            return Err(self.release(cut_off()).await);
+        }
+        if let Some(sign) = &reading.error {
+            return Err(self.release(metering::reported_error(sign)).await);
         }
         // A file costs the share of it that arrived. A stream of unknown length costs its base and the use reported.
-        let price = self.sale.quote.pricing.price(&self.arriving.usage);
-        let price = match self.declared_length().filter(|_| *end != End::Whole) {
-            Some(length) => price.scale(bytes_passed.min(length), length),
-            None => price,
-        };
-        let charge = self.sale.charge_for(price, hash);
+        let mut bill = self.sale.quote.terms.bill(&reading.counts);
+        let has_final_count = self.sale.quote.plan().counts_in_body() && *end == End::BuyerLeft;
+        if let Some(length) = self.declared_length().filter(|_| *end != End::Whole && !has_final_count) {
+            bill.price = bill.price.scale(bytes_passed.min(length), length);
+        }
+        let charge = self.sale.charge_for(bill, hash);
         let amount = charge.amount;
         let entry = self.sale.entry(charge);
         let Some(body) = self.copy.filter(|_| *end == End::Whole) else {
@@ -203,26 +260,27 @@ impl Flow<'_> {
 
     async fn pass_all(&mut self) -> End {
         let listing = self.sale.quote.listing.clone();
-        let pricing = self.sale.quote.pricing.clone();
+        let counts_in_body = self.sale.quote.plan().counts_in_body();
+        let mut filter = self.sale.quote.terms.hides_usage().then(UsageChunkFilter::default);
         let silence_max = self.timeout();
         let mut piece = std::mem::take(&mut self.arriving.start.body);
         // The end of a piece is held back while it could be the start of the provider's secret.
         let mut held_back = Bytes::new();
-        let mut unfinished_line = Vec::new();
         let mut is_wanted = true;
         let call = self.sale.call;
         let mut room = call.memory.growing(STREAM_COPIES);
         loop {
-            let kept_bytes = self.copy.as_ref().map_or(0, Vec::len) + unfinished_line.len();
+            let kept_bytes = self.copy.as_ref().map_or(0, Vec::len);
             if room.cover(kept_bytes + piece.len()).await.is_err() {
                 return End::Cut;
             }
-            if pricing.reads_body() {
-                read_counts(&pricing, &mut unfinished_line, &piece, &mut self.arriving.usage);
+            self.reader.push(&piece);
+            if let Some(filter) = &mut filter {
+                piece = filter.push(&piece);
             }
             is_wanted = is_wanted && self.pass(listing.redactor.piece(&mut held_back, piece)).await;
             // The count usually comes last, so a buyer cannot escape it by leaving just before.
-            let owes_a_count = pricing.reads_body() && self.left.as_ref().is_some_and(|left| left.bytes_passed > 0);
+            let owes_a_count = counts_in_body && self.left.as_ref().is_some_and(|left| left.bytes_passed > 0);
             if !is_wanted && !owes_a_count {
                 return End::BuyerLeft;
             }
@@ -232,8 +290,8 @@ impl Flow<'_> {
                 _ => return End::Cut,
             };
         }
-        read_counts(&pricing, &mut unfinished_line, b"\n", &mut self.arriving.usage);
-        if is_wanted && self.pass(held_back).await { End::Whole } else { End::BuyerLeft }
+        let last = listing.redactor.piece(&mut held_back, filter.map(UsageChunkFilter::finish).unwrap_or_default());
+        if is_wanted && self.pass(last).await && self.pass(held_back).await { End::Whole } else { End::BuyerLeft }
     }
 
     /// False once no one can get the rest.
@@ -258,18 +316,5 @@ impl Flow<'_> {
             copy.extend_from_slice(&piece);
         }
         self.buyer.is_some() || self.copy.is_some()
-    }
-}
-
-/// Reads each finished line as JSON, which serves both server-sent events and JSON Lines.
-fn read_counts(pricing: &Pricing, line: &mut Vec<u8>, piece: &[u8], usage: &mut Usage) {
-    for part in piece.split_inclusive(|byte| *byte == b'\n') {
-        line.extend_from_slice(&part[..part.len().min(LINE_MAX_BYTES - line.len())]);
-        if part.ends_with(b"\n") {
-            if let Ok(event) = serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(line)) {
-                pricing.read_json(&event, usage);
-            }
-            line.clear();
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::prepare::prepare;
 use super::types::Failed;
 use super::verdict::{self, Verdict};
 use crate::catalog::Listing;
-use crate::catalog::request::{Outgoing, Target, ToolCall};
+use crate::catalog::request::{Occasion, Outgoing, Prepared, Target, ToolCall};
 use crate::error::{Code, Error, Result};
 use crate::ids::{EntryId, EntryKind};
 use crate::memory::Memory;
@@ -34,9 +34,9 @@ pub(super) async fn make(
     memory: Arc<Memory>,
 ) -> Result<TestCall> {
     let started = Instant::now();
-    let (tool, outgoing) = prepare(&target.into(), listing, &memory).await?;
-    let quote = context.quoter.quote(listing, tool);
     let now_ms = context.now_ms();
+    let Prepared { tool, outgoing, terms } = prepare(&target.into(), listing, Occasion::at(now_ms), &memory).await?;
+    let quote = context.quoter.with_terms(listing, tool, terms, now_ms);
     let charge = EntryId::new(EntryKind::Test, now_ms);
     let call = UpstreamCall {
         listing: listing.clone(),
@@ -60,7 +60,7 @@ pub(super) async fn make(
         sent.body = format!(r#"{{"name":{},"arguments":{arguments}}}"#, params["name"]).into();
     }
     let outcome = match verdict::of(invoke(context, &call, &listing.provider, None).await, &quote, &call.memory).await {
-        Verdict::Result(reply, usage) => Ok((reply, quote.pricing.price(&usage))),
+        Verdict::Result(reply, bill) => Ok((reply, bill.price)),
         Verdict::Failure(failed) => Err(failed),
         Verdict::Pending(_) | Verdict::Stream(_) => {
             let message = "The provider reports a pending job. A buyer would be told to ask again.";

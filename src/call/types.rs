@@ -1,13 +1,12 @@
 //! What every interface hands to the call path, and what it gets back.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::books::DeliveryGuard;
 use crate::catalog::request::Target;
@@ -22,15 +21,22 @@ use crate::x402::challenge::Challenge;
 
 /// Set once the caller has closed its connection.
 #[derive(Clone, Default)]
-pub struct HungUp(Option<Rc<Cell<bool>>>);
+pub struct HungUp(Option<CancellationToken>);
 
 impl HungUp {
-    pub fn when(flag: Rc<Cell<bool>>) -> Self {
-        Self(Some(flag))
+    pub fn when(closed: CancellationToken) -> Self {
+        Self(Some(closed))
     }
 
     pub fn get(&self) -> bool {
-        self.0.as_ref().is_some_and(|flag| flag.get())
+        self.0.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
+
+    pub async fn wait(&self) {
+        match &self.0 {
+            Some(closed) => closed.cancelled().await,
+            None => std::future::pending().await,
+        }
     }
 }
 

@@ -5,11 +5,14 @@ use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::invoke::Invoked;
+use super::metering;
 use super::quote::Quote;
 use super::types::Failed;
-use crate::catalog::pricing::Usage;
+use crate::catalog::model::UsageChunkFilter;
+use crate::catalog::reading::{Reader, Reading};
+use crate::catalog::terms::Bill;
 use crate::error::{Code, Error, Result};
-use crate::json::{json_bytes, tree_bytes};
+use crate::json::json_bytes;
 use crate::memory::{LARGE_BYTES, Memory};
 use crate::text::shortened;
 use crate::upstream::call::Exchange;
@@ -20,7 +23,7 @@ use crate::x402::upstream_challenge;
 const RETRY_AFTER_DEFAULT_MS: u64 = 5000;
 
 pub(super) enum Verdict {
-    Result(Reply, Usage),
+    Result(Reply, Bill),
     Stream(Arriving),
     Pending(PendingJob),
     Failure(Box<Failed>),
@@ -29,7 +32,6 @@ pub(super) enum Verdict {
 pub(super) struct Arriving {
     pub start: HttpAnswer,
     pub rest: Box<Response>,
-    pub usage: Usage,
     pub place: Option<OwnedSemaphorePermit>,
 }
 
@@ -46,44 +48,41 @@ impl PendingJob {
     }
 }
 
-/// A large reply takes long to hash, so that is done in the buyer's turn on another thread.
+/// A large reply takes long to read and hash, so that is done on another thread. It is never refused for the hub's load:
+/// the provider has done the work, and the hub may have paid for it.
 pub(super) async fn of(invoked: Result<Invoked>, quote: &Quote, memory: &Memory) -> Verdict {
-    let body = match &invoked {
-        Ok(Invoked { exchange: Exchange::Http(answer), .. }) if answer.body.len() > LARGE_BYTES => &answer.body,
-        _ => return judge(invoked, quote),
-    };
-    let needed_bytes = if quote.pricing.reads_body() { tree_bytes(body) } else { body.len() };
+    if !matches!(&invoked, Ok(Invoked { exchange: Exchange::Http(answer), .. }) if answer.body.len() > LARGE_BYTES) {
+        return judge(invoked, quote);
+    }
     let quote = quote.clone();
-    let judged = Box::pin(memory.off_thread(needed_bytes, move || Ok(judge(invoked, &quote)))).await;
-    judged.unwrap_or_else(|refusal| Verdict::Failure(refusal.into_uncharged().into()))
+    let judged = Box::pin(memory.off_thread_soon(move || judge(invoked, &quote))).await;
+    judged.unwrap_or_else(|failure| Verdict::Failure(failure.into_uncharged().into()))
 }
 
 fn judge(invoked: Result<Invoked>, quote: &Quote) -> Verdict {
-    let mut usage = Usage::default();
-    let reply = match invoked {
+    let read = match invoked {
         Err(error) => Err(error.into()),
         Ok(Invoked { exchange: Exchange::Stream(start, rest), place }) => {
-            quote.pricing.read_headers(&start.headers, &mut usage);
-            return Verdict::Stream(Arriving { start, rest, usage, place });
+            return Verdict::Stream(Arriving { start, rest, place });
         }
-        Ok(Invoked { exchange: Exchange::Http(answer), .. }) => {
+        Ok(Invoked { exchange: Exchange::Http(mut answer), .. }) => {
             if let Some(job) = pending_job(&answer, quote) {
                 return Verdict::Pending(job);
             }
-            quote.pricing.read_headers(&answer.headers, &mut usage);
-            of_http(answer, quote)
-        }
-        Ok(Invoked { exchange: Exchange::Mcp(answer), .. }) => of_tool(answer),
-    };
-    match reply {
-        Ok(reply) => {
-            if let Some(json) = quote.pricing.reads_body().then(|| reply.json()).flatten() {
-                quote.pricing.read_json(&json, &mut usage);
+            let reading = Reader::whole(quote.plan(), &answer.headers, &answer.body);
+            if quote.terms.hides_usage() {
+                answer.body = UsageChunkFilter::whole(&answer.body);
             }
-            Verdict::Result(reply, usage)
+            of_http(answer, quote).map(|reply| (reply, reading))
         }
-        Err(failed) => Verdict::Failure(failed),
-    }
+        Ok(Invoked { exchange: Exchange::Mcp(answer), .. }) => of_tool(answer).map(|result| {
+            let reading = metering::read_tool_result(quote, &result);
+            (Reply::of_tool(result), reading)
+        }),
+    };
+    let billed =
+        read.and_then(|(reply, reading): (Reply, Reading)| Ok((metering::bill(quote, &reading, &reply)?, reply)));
+    billed.map_or_else(Verdict::Failure, |(bill, reply)| Verdict::Result(reply, bill))
 }
 
 impl From<Error> for Box<Failed> {
@@ -148,7 +147,7 @@ fn of_http(HttpAnswer { status, headers, body }: HttpAnswer, quote: &Quote) -> R
     Err(Box::new(Failed { error, reply: Some(Reply::Http(reply)), x402_challenge, entry: None }))
 }
 
-fn of_tool(answer: ToolAnswer) -> Result<Reply, Box<Failed>> {
+fn of_tool(answer: ToolAnswer) -> Result<Value, Box<Failed>> {
     let failure = |message: &str| Error::uncharged(Code::UpstreamError, message);
     if let Some(challenge) = upstream_challenge::standard_in_mcp(&answer) {
         let error =
@@ -172,5 +171,5 @@ fn of_tool(answer: ToolAnswer) -> Result<Reply, Box<Failed>> {
     if !is_whole || content.map_or(result.get("structuredContent").is_none(), |content| content.is_err()) {
         return Err(failure("The provider's answer is not a finished tool result. Choose another service.").into());
     }
-    Ok(Reply::of_tool(result))
+    Ok(result)
 }

@@ -5,15 +5,19 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::Value;
 use url::Url;
 
 use super::checker::Checker;
 use super::credential::{Auth, Credential, Redactor};
 use super::manifest::{Manifest, ToolSpec, Visibility};
+use super::meter::Meter;
 use super::pricing::Pricing;
+use super::reading::Plan;
 use super::revision::{EarlierPrice, Revision};
 use super::route::{Fit, Template};
-use super::schema::UrlShape;
+use super::shape::Shape;
+use super::terms::Terms;
 use crate::auth::Vault;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -43,12 +47,20 @@ pub struct Tool {
     pub template: Template,
     pub base: Url,
     pub gets_credential: bool,
-    declared: Pricing,
+    declared: Arc<Pricing>,
     /// Lower prices that still apply during a price notice, oldest first.
     earlier: Vec<EarlierPrice>,
     /// Compiled on first use: most tools of a large catalog are never called.
     checker: OnceLock<Result<Box<Checker>, String>>,
-    url_shapes: OnceLock<HashMap<String, UrlShape>>,
+    schema: OnceLock<Box<Schema>>,
+    /// How replies are read under the declared price.
+    plan: OnceLock<Arc<Plan>>,
+}
+
+struct Schema {
+    /// With its alternatives flattened into properties.
+    plain: Value,
+    has_constant: bool,
 }
 
 impl Listing {
@@ -64,10 +76,11 @@ impl Listing {
                 template: Template::parse(&spec.path()).ok()?,
                 gets_credential: spec.url.is_none() || manifest.sends_credential_to(&base),
                 base,
-                declared: manifest.pricing_of(spec),
+                declared: manifest.pricing_of(spec).into(),
                 earlier: Vec::new(),
                 checker: OnceLock::new(),
-                url_shapes: OnceLock::new(),
+                schema: OnceLock::new(),
+                plan: OnceLock::new(),
             })
         };
         let tools: Option<Vec<_>> = manifest.tools.iter().enumerate().map(compile).collect();
@@ -139,19 +152,61 @@ impl Listing {
             .max_by_key(|(tool, fit)| (*fit, tool.declared.ceiling))
     }
 
-    pub fn check_arguments(&self, tool: &Tool, arguments: &serde_json::Value, steps_max: u64) -> Result<()> {
+    /// The other tools that fit a request as well as `tool` does, the most expensive first.
+    pub fn twins(&self, tool: &Tool, fit: Fit, segments: &[&str], query: &[(String, String)]) -> Vec<&Tool> {
+        let candidates = self.by_length.get(&segments.len()).into_iter().flatten().map(|place| &self.tools[*place]);
+        let is_twin = |other: &&Tool| {
+            other.place != tool.place && other.method == tool.method && other.template.fit(segments, query) == Some(fit)
+        };
+        let mut twins: Vec<_> = candidates.filter(is_twin).collect();
+        twins.sort_by_key(|twin| std::cmp::Reverse(twin.declared.ceiling));
+        twins
+    }
+
+    pub fn check_arguments(&self, tool: &Tool, arguments: &Value, steps_max: u64) -> Result<()> {
         let spec = self.spec(tool);
         let checker = tool.checker.get_or_init(|| spec.input.compile().map(Box::new));
         checker.as_ref().map_err(Error::internal)?.check(arguments, &spec.name, steps_max)
     }
 
-    /// How to read an argument from a URL, or `None` if the tool's schema does not declare it.
-    pub fn url_shape(&self, tool: &Tool, argument: &str) -> Option<UrlShape> {
-        tool.url_shapes.get_or_init(|| self.spec(tool).input.url_shapes().collect()).get(argument).copied()
+    fn schema<'a>(&self, tool: &'a Tool) -> &'a Schema {
+        tool.schema.get_or_init(|| {
+            let plain = self.spec(tool).input.plain().into();
+            let is_pinned =
+                |shape: Shape<'_>| shape.is_constant() || shape.properties().any(|(_, it)| it.is_constant());
+            let has_constant = Shape::of(&plain).properties().any(|(_, shape)| is_pinned(shape));
+            Box::new(Schema { plain, has_constant })
+        })
+    }
+
+    pub(super) fn shape<'a>(&self, tool: &'a Tool) -> Shape<'a> {
+        Shape::of(&self.schema(tool).plain)
     }
 
     pub fn declares(&self, tool: &Tool, argument: &str) -> bool {
-        self.url_shape(tool, argument).is_some()
+        self.shape(tool).property(argument).is_some()
+    }
+
+    /// Whether the tool allows just one value for some argument.
+    pub(super) fn pins_a_field(&self, tool: &Tool) -> bool {
+        !self.spec(tool).fixed.is_empty() || self.schema(tool).has_constant
+    }
+
+    /// Whether a buyer could gain if the provider read other arguments than the hub did.
+    pub(super) fn bills_by_arguments(&self, tool: &Tool) -> bool {
+        let mut pricings = tool.earlier.iter().map(|held| &held.pricing).chain([&tool.declared]);
+        self.pins_a_field(tool) || pricings.any(|pricing| pricing.arguments().next().is_some())
+    }
+
+    /// What to look for in the reply to a request with these terms.
+    pub fn plan(&self, tool: &Tool, terms: &Terms) -> Arc<Plan> {
+        let rules = self.manifest().error_rules(self.spec(tool));
+        let make = || Arc::new(Plan::new(terms.pricing.meters.iter().map(Meter::places), rules));
+        match terms.model {
+            Some(call) => call.api.plan(),
+            None if Arc::ptr_eq(&terms.pricing, &tool.declared) => tool.plan.get_or_init(make).clone(),
+            None => make(),
+        }
     }
 }
 
@@ -164,7 +219,7 @@ impl Tool {
     }
 
     /// What a call costs now, which during a notice period is less than the manifest says.
-    pub fn pricing(&self, now_ms: i64) -> &Pricing {
+    pub fn pricing(&self, now_ms: i64) -> &Arc<Pricing> {
         self.held_price(now_ms).map_or(&self.declared, |held| &held.pricing)
     }
 

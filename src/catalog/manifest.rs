@@ -9,9 +9,13 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::credential::Auth;
-use super::pricing::{Meter, Pricing};
+use super::error_rule::{self, ErrorRule};
+use super::meter::Meter;
+use super::model::Model;
+use super::pricing::{PriceBy, Pricing};
 use super::route::Template;
 use super::schema::InputSchema;
+use super::shape::Shape;
 use crate::document::{self, Fault};
 use crate::error::Result;
 use crate::ids::Account;
@@ -23,11 +27,16 @@ pub const SERVICE_NAME_MAX: usize = 32;
 pub const DESCRIPTION_MAX_CHARS: usize = 4000;
 pub const TIMEOUT_DEFAULT_MS: u32 = 30_000;
 pub const TIMEOUT_MAX_MS: u32 = 120_000;
+const FIXED_MAX_BYTES: usize = 64 << 10;
 pub const TAGS_MAX: usize = 50;
 const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+fn are_models(tools: &[ToolSpec]) -> bool {
+    tools.iter().all(|tool| tool.model.is_some())
 }
 
 fn blank_if_null<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<String, D::Error> {
@@ -65,7 +74,7 @@ macro_rules! keywords {
 }
 
 keywords! {
-    Kind { Http = "http", Mcp = "mcp" }
+    Kind { Http = "http", Mcp = "mcp", Llm = "llm" }
     Visibility { Public = "public", Private = "private" }
     /// Where an argument goes.
     Place { Query = "query", Path = "path", Header = "header", Cookie = "cookie", Body = "body" }
@@ -106,6 +115,9 @@ pub struct Manifest {
     /// The most that a metered call costs.
     #[serde(skip_serializing_if = "is_default")]
     pub ceiling: Option<Amount>,
+    /// A reply that one of these rules matches is an error, whatever its status.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error_if: Vec<ErrorRule>,
     /// Free calls for each account.
     #[serde(skip_serializing_if = "is_default")]
     pub trial_calls: Option<u32>,
@@ -125,6 +137,10 @@ pub struct Manifest {
     /// The upstream is an x402 service, and the hub pays it up to this for a call. Needs the operator's approval.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_pay: Option<Amount>,
+    /// What a service of `kind: llm` sells, in place of `tools`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Vec<Model>,
+    #[serde(default, skip_serializing_if = "are_models")]
     pub tools: Vec<ToolSpec>,
 }
 
@@ -149,9 +165,17 @@ pub struct ToolSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub price: Option<Amount>,
     #[serde(skip_serializing_if = "is_default")]
+    pub price_by: Option<PriceBy>,
+    #[serde(skip_serializing_if = "is_default")]
     pub meters: Option<Vec<Meter>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ceiling: Option<Amount>,
+    /// In place of the service's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_if: Option<Vec<ErrorRule>>,
+    /// Arguments that every call has, with these values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fixed: serde_json::Map<String, serde_json::Value>,
     /// MCP's hints, such as `readOnlyHint`, shown to hosts with the tool.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: Option<serde_json::Map<String, serde_json::Value>>,
@@ -168,6 +192,9 @@ pub struct ToolSpec {
     pub body: Option<BodySpec>,
     #[serde(default)]
     pub input: InputSchema,
+    /// Set if the tool stands for one of the manifest's `models`.
+    #[serde(skip)]
+    pub model: Option<Box<Model>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -236,20 +263,41 @@ impl Manifest {
             manifest.name = name.into();
         }
         manifest.check().map_err(|fault| fault.located_in(text))?;
-        Ok(manifest)
+        Ok(manifest.with_model_tools())
+    }
+
+    /// Gives each model its tool. Those tools are never written out, so this follows every read of a manifest.
+    pub fn with_model_tools(self) -> Self {
+        if self.models.is_empty() {
+            self
+        } else {
+            Self { tools: self.models.iter().map(Model::tool).collect(), ..self }
+        }
+    }
+
+    /// Reads a manifest that is part of a stored record.
+    pub fn stored<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Self::deserialize(reader).map(Self::with_model_tools)
     }
 
     pub fn pricing_of(&self, tool: &ToolSpec) -> Pricing {
         let base = tool.price.or(self.price).unwrap_or_default();
+        if let Some(model) = &tool.model {
+            return model.pricing(base, self.ceiling);
+        }
         // A tool that sets its own price does not inherit meters, so `price: 0` always means free.
         let inherited = if tool.price.is_some() { &[][..] } else { &self.meters };
         let meters = tool.meters.as_deref().unwrap_or(inherited).to_vec();
-        let ceiling = if meters.is_empty() { base } else { tool.ceiling.or(self.ceiling).unwrap_or_default() };
-        Pricing { base, meters, ceiling }
+        Pricing::new(base, tool.price_by.clone(), meters, tool.ceiling.or(self.ceiling).unwrap_or_default())
     }
 
+    pub fn error_rules<'a>(&'a self, tool: &'a ToolSpec) -> &'a [ErrorRule] {
+        tool.error_if.as_ref().unwrap_or(&self.error_if)
+    }
+
+    /// A model sends nothing until it has written an answer that is not streamed, so it is given the longest.
     pub fn timeout_ms(&self) -> u32 {
-        self.timeout_ms.unwrap_or(TIMEOUT_DEFAULT_MS)
+        self.timeout_ms.unwrap_or(if self.kind == Kind::Llm { TIMEOUT_MAX_MS } else { TIMEOUT_DEFAULT_MS })
     }
 
     pub fn urls(&self) -> impl Iterator<Item = Url> {
@@ -299,6 +347,11 @@ impl Manifest {
             "trialCalls",
             "a service with `autoPay` has no free trial"
         );
+        error_rule::check(&self.error_if)?;
+        if self.kind == Kind::Llm {
+            return self.check_models();
+        }
+        require!(self.models.is_empty(), "models", "it needs `kind: llm`");
         require!((1..=TOOLS_MAX).contains(&self.tools.len()), "tools", "list 1 to {TOOLS_MAX} tools");
         let mut names = HashSet::new();
         for (index, tool) in self.tools.iter().enumerate() {
@@ -310,6 +363,59 @@ impl Manifest {
                 tool.name
             );
             self.check_tool(tool).map_err(|fault| fault.within(&field))?;
+        }
+        Ok(())
+    }
+
+    fn check_models(&self) -> Result<(), Fault> {
+        require!(are_models(&self.tools), "tools", "a service of `kind: llm` lists `models` instead");
+        require!(self.meters.is_empty(), "meters", "a model's rates go in its `perMillion`");
+        require!(self.error_if.is_empty(), "errorIf", "the hub knows the errors of the model APIs; leave it out");
+        require!(self.auto_pay.is_none(), "autoPay", "a service of `kind: llm` has none");
+        require!(
+            self.ceiling.is_none() || self.ceiling > self.price.or(Some(Amount::ZERO)),
+            "ceiling",
+            "set it above `price`"
+        );
+        require!((1..=TOOLS_MAX).contains(&self.models.len()), "models", "list 1 to {TOOLS_MAX} models");
+        let mut names = HashSet::new();
+        for (index, model) in self.models.iter().enumerate() {
+            let field = format!("models[{index}]");
+            model.check().and_then(|()| check_description(&model.description)).map_err(|fault| fault.within(&field))?;
+            let is_new = names.insert(super::model::tool_name(&model.name));
+            require!(is_new, &format!("{field}.name"), "another model has this name, but for its punctuation");
+        }
+        Ok(())
+    }
+
+    fn check_billing(&self, tool: &ToolSpec) -> Result<(), Fault> {
+        require!(
+            tool.price.or(self.price).is_some(),
+            "price",
+            "set a `price` on the service or on this tool; `0` is free"
+        );
+        let pricing = self.pricing_of(tool);
+        pricing.check()?;
+        error_rule::check(self.error_rules(tool))?;
+        let fixed = crate::json::json_value(&tool.fixed);
+        require!(
+            crate::json::json_bytes(&fixed).len() <= FIXED_MAX_BYTES && crate::json::depth(&fixed) <= 16,
+            "fixed",
+            "keep it to {} kB and 16 levels",
+            FIXED_MAX_BYTES >> 10
+        );
+        for name in pricing.arguments() {
+            // Without a type, a buyer could send as text a number that the provider then reads as one.
+            let schema = tool.input.value();
+            let is_typed = |shape: Shape<'_>| {
+                ["string", "integer", "number", "boolean", "array"].iter().any(|kind| shape.allows(kind))
+            };
+            require!(
+                Shape::of(&schema).argument(name).is_some_and(is_typed),
+                "input",
+                "the price depends on `{name}`, so declare it here, with its `type`"
+            );
+            require!(tool.pass_seconds.is_none(), "passSeconds", "a price that follows an argument has no pass");
         }
         Ok(())
     }
@@ -328,13 +434,8 @@ impl Manifest {
             "annotations",
             "keep them to 1000 bytes and 8 levels"
         );
-        require!(
-            tool.price.or(self.price).is_some(),
-            "price",
-            "set a `price` on the service or on this tool; `0` is free"
-        );
-        self.pricing_of(tool).check()?;
         tool.input.compile().map_err(|problem| Fault::new("input", problem))?;
+        self.check_billing(tool)?;
         if self.kind == Kind::Mcp {
             let has_http_fields =
                 tool.method.is_some() || tool.path.is_some() || tool.url.is_some() || tool.body.is_some();
@@ -384,7 +485,7 @@ fn check_url(text: &str, kind: Kind) -> Result<(), Fault> {
         "url",
         "put the credential in `auth`, where it is encrypted"
     );
-    let has_query = url.query().is_some() && kind == Kind::Http;
+    let has_query = url.query().is_some() && kind != Kind::Mcp;
     require!(
         !has_query && url.fragment().is_none(),
         "url",

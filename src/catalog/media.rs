@@ -14,10 +14,14 @@ pub fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
+pub fn is_event_stream(media_type: &str) -> bool {
+    media_type.split(';').next().is_some_and(|essence| essence.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
 /// Whether this is a streaming type, such as server-sent events or JSON lines, where each piece is useful by itself.
 pub fn is_stream(media_type: &str) -> bool {
     let essence = essence(media_type);
-    essence == "text/event-stream"
+    is_event_stream(media_type)
         || ["ndjson", "jsonl", "json-seq", "stream+json"].iter().any(|end| essence.ends_with(end))
 }
 

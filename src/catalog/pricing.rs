@@ -1,117 +1,147 @@
-//! What a call costs: a base, plus metered use, under a ceiling.
+//! What a tool costs: a base, plus metered use, under a ceiling. `terms.rs` applies it to one request.
 
 #[cfg(test)]
 mod tests;
 
-use http::HeaderMap;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::meter::{METERS_MAX, Meter};
 use crate::document::Fault;
 use crate::money::Amount;
+use crate::usage::{CALL, Rate};
 
-const METERS_MAX: usize = 8;
+const CHOICES_MAX: usize = 100;
 
+/// A base price that follows one argument.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Meter {
-    /// The reply header that holds the count.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub header: Option<String>,
-    /// Or a JSON pointer to it in the reply, such as `/usage/total_tokens`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pointer: Option<String>,
-    pub price: Amount,
-    /// How many units `price` buys; one unless set.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub per: Option<u32>,
+pub struct PriceBy {
+    pub argument: String,
+    /// The base for each value. Any other value is refused.
+    pub prices: IndexMap<String, Amount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Pricing {
     pub base: Amount,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price_by: Option<PriceBy>,
     pub meters: Vec<Meter>,
     pub ceiling: Amount,
 }
 
-/// The last count that each meter read, in the order of the meters. A count that is absent, negative or not a number is
-/// ignored, so with no usable count the buyer pays only the base.
-#[derive(Default)]
-pub struct Usage([f64; METERS_MAX]);
-
 impl Pricing {
+    /// Without meters, the ceiling is the highest base.
+    pub fn new(base: Amount, price_by: Option<PriceBy>, meters: Vec<Meter>, ceiling: Amount) -> Self {
+        let pricing = Self { base, price_by, meters, ceiling };
+        if pricing.is_metered() { pricing } else { Self { ceiling: pricing.highest_base(), ..pricing } }
+    }
+
     pub fn is_metered(&self) -> bool {
         !self.meters.is_empty()
     }
 
-    /// Whether a meter takes its count from the JSON in the reply's body.
-    pub fn reads_body(&self) -> bool {
-        self.meters.iter().any(|meter| meter.pointer.is_some())
+    /// Whether two calls can cost different amounts.
+    pub fn varies(&self) -> bool {
+        self.is_metered() || self.price_by.is_some()
+    }
+
+    /// Whether the price is known only once the reply has come.
+    pub fn reads_reply(&self) -> bool {
+        self.meters.iter().any(Meter::reads_reply)
+    }
+
+    /// The arguments that the price or the hold depends on.
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        let of_meters = self
+            .meters
+            .iter()
+            .filter_map(|meter| meter.argument.as_ref().or_else(|| meter.at_most.as_ref()?.argument.as_ref()));
+        self.price_by.iter().map(|by| &by.argument).chain(of_meters).map(String::as_str)
+    }
+
+    fn bases(&self) -> impl Iterator<Item = Amount> {
+        self.price_by.iter().flat_map(|by| by.prices.values().copied())
+    }
+
+    fn highest_base(&self) -> Amount {
+        self.bases().fold(self.base, Amount::max)
+    }
+
+    fn lowest_base(&self) -> Amount {
+        self.bases().fold(self.base, Amount::min)
+    }
+
+    /// Every rate, for a buyer to read. Empty for a flat price.
+    pub fn rates(&self) -> Vec<Rate> {
+        let per_call = |unit: String, price: Amount| Rate { unit, price, per: 1 };
+        let base = (self.varies() && !self.base.is_zero()).then(|| per_call(CALL.into(), self.base));
+        let choices = self.price_by.iter().flat_map(|PriceBy { argument, prices }| {
+            prices.iter().map(move |(value, price)| per_call(format!("{CALL} with {argument}={value}"), *price))
+        });
+        base.into_iter().chain(choices).chain(self.meters.iter().map(Meter::rate)).collect()
     }
 
     pub(super) fn check(&self) -> Result<(), Fault> {
-        let names_one_source = |meter: &Meter| match (&meter.header, &meter.pointer) {
-            (Some(header), None) => header.parse::<http::HeaderName>().is_ok(),
-            (None, Some(pointer)) => pointer.starts_with('/'),
-            _ => false,
-        };
-        if self.meters.len() > METERS_MAX
-            || !self.meters.iter().all(|meter| names_one_source(meter) && meter.per != Some(0))
-        {
-            let problem =
-                format!("list at most {METERS_MAX}, each with a `header` or a `pointer` such as /usage/total_tokens");
-            return Err(Fault::new("meters", problem));
+        if self.meters.len() > METERS_MAX {
+            return Err(Fault::new("meters", format!("list at most {METERS_MAX}")));
         }
-        if self.is_metered() && (self.ceiling.is_zero() || self.ceiling < self.base) {
+        self.meters.iter().try_for_each(Meter::check).map_err(|problem| Fault::new("meters", problem))?;
+        if self.price_by.as_ref().is_some_and(|by| !(1..=CHOICES_MAX).contains(&by.prices.len())) {
+            return Err(Fault::new("priceBy", format!("list 1 to {CHOICES_MAX} `prices`")));
+        }
+        if self.is_metered() && (self.ceiling.is_zero() || self.ceiling < self.highest_base()) {
             return Err(Fault::new("ceiling", "a metered price needs a `ceiling` above zero and at least its `price`"));
         }
         Ok(())
     }
 
-    pub fn read_headers(&self, headers: &HeaderMap, usage: &mut Usage) {
-        self.read(usage, |meter| headers.get(meter.header.as_ref()?)?.to_str().ok()?.trim().parse().ok());
-    }
-
-    pub fn read_json(&self, reply: &Value, usage: &mut Usage) {
-        self.read(usage, |meter| {
-            let count = reply.pointer(meter.pointer.as_ref()?)?;
-            count.as_f64().or_else(|| count.as_str()?.parse().ok())
-        });
-    }
-
-    fn read(&self, usage: &mut Usage, count_of: impl Fn(&Meter) -> Option<f64>) {
-        for (meter, units) in self.meters.iter().zip(&mut usage.0) {
-            if let Some(count) = count_of(meter).filter(|count| count.is_finite() && *count >= 0.0) {
-                *units = count;
-            }
+    /// For each meter, the meter of `other` that counts the same thing. That is the one with its unit or else, where a
+    /// pointer was mended, the next one that is left.
+    fn counterparts<'a>(&self, other: &'a Self) -> Vec<Option<&'a Meter>> {
+        let mut left: Vec<&Meter> = other.meters.iter().collect();
+        let mut take = |meter: &Meter, fits: fn(&Meter, &Meter) -> bool| {
+            let place = left.iter().position(|other| other.argument == meter.argument && fits(meter, other))?;
+            Some(left.remove(place))
+        };
+        let mut found: Vec<_> =
+            self.meters.iter().map(|meter| take(meter, |own, other| own.unit() == other.unit())).collect();
+        for (meter, found) in self.meters.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+            *found = take(meter, |own, other| own.unit.is_none() || other.unit.is_none());
         }
+        found
     }
 
-    /// The base plus each meter's cost, and at most the ceiling. Each meter's cost is rounded down, in the buyer's
-    /// favour.
-    pub fn price(&self, usage: &Usage) -> Amount {
-        let used = self.meters.iter().zip(usage.0).map(|(meter, units)| {
-            let thousandths = (units * 1000.0).round() as u64;
-            meter.price.scale(thousandths, 1000 * u64::from(meter.per.unwrap_or(1)))
-        });
-        (self.base + used.sum()).min(self.ceiling)
+    /// These rates, with their counts found where `current` finds them. A provider can then mend a pointer while an
+    /// earlier price still applies.
+    pub(super) fn with_places_of(&self, current: &Self) -> Self {
+        let moved = |(held, current): (&Meter, Option<&Meter>)| Meter {
+            price: held.price,
+            per: held.per,
+            ..current.unwrap_or(held).clone()
+        };
+        Self { meters: self.meters.iter().zip(self.counterparts(current)).map(moved).collect(), ..self.clone() }
+    }
+
+    fn has_higher_base_than(&self, earlier: &Self) -> bool {
+        match (&self.price_by, &earlier.price_by) {
+            (Some(new), Some(old)) if new.argument == old.argument => {
+                let rises = |(value, price): (&String, &Amount)| old.prices.get(value).is_some_and(|old| price > old);
+                self.base > earlier.base || new.prices.iter().any(rises)
+            }
+            _ => self.highest_base() > earlier.lowest_base(),
+        }
     }
 
     /// Whether some call could cost more under this pricing than under `earlier`.
     pub fn rises_above(&self, earlier: &Self) -> bool {
-        let no_dearer = |(new, old): (&Meter, &Meter)| {
-            // Compares `price / per` by cross-multiplying, so that nothing is rounded.
-            let cost =
-                |meter: &Meter, other: &Meter| i128::from(meter.price.micros()) * i128::from(other.per.unwrap_or(1));
-            let same_source = new.header == old.header && new.pointer == old.pointer;
-            same_source && cost(new, old) <= cost(old, new)
-        };
-        let same_or_cheaper = self.base <= earlier.base
-            && self.ceiling <= earlier.ceiling
-            && self.meters.len() <= earlier.meters.len()
-            && self.meters.iter().zip(&earlier.meters).all(no_dearer);
-        let never_above_earlier_base = self.ceiling <= earlier.base;
-        !(same_or_cheaper || never_above_earlier_base)
+        let is_dearer = |(new, old): (&Meter, Option<&Meter>)| old.is_none_or(|old| new.is_dearer_than(old));
+        let something_rises = self.has_higher_base_than(earlier)
+            || self.ceiling > earlier.ceiling
+            || self.meters.iter().zip(self.counterparts(earlier)).any(is_dearer);
+        something_rises && self.ceiling > earlier.lowest_base()
     }
 }

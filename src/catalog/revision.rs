@@ -9,6 +9,7 @@
 mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,7 @@ use crate::error::{Error, Result};
 use crate::ids::{RevisionId, ServiceId};
 use crate::json::json_bytes;
 use crate::money::Amount;
+use crate::usage::Rate;
 
 /// The `tool` of a [`PriceChange`] that is about `autoPay`, which affects every tool. No real tool can have this name.
 const AUTO_PAY_CHANGE: &str = "(autoPay)";
@@ -63,6 +65,7 @@ pub struct Revision {
 pub struct Version {
     pub number: u32,
     /// Its `auth` holds a placeholder for the secret.
+    #[serde(deserialize_with = "Manifest::stored")]
     pub manifest: Manifest,
     pub sealed_auth: Option<String>,
 }
@@ -81,7 +84,7 @@ pub struct HeldPrice {
 /// A held price, once it has been matched to a tool of the version on sale.
 #[derive(Clone)]
 pub(super) struct EarlierPrice {
-    pub pricing: Pricing,
+    pub pricing: Arc<Pricing>,
     pub until_ms: i64,
 }
 
@@ -89,9 +92,37 @@ pub(super) struct EarlierPrice {
 #[serde(rename_all = "camelCase")]
 pub struct PriceChange {
     pub tool: String,
+    /// The most that a call cost before.
     pub from: Amount,
     pub to: Amount,
+    /// Each rate before, unless the price was flat.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from_rates: Vec<Rate>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to_rates: Vec<Rate>,
     pub effective_at: String,
+}
+
+impl PriceChange {
+    /// Nothing if buyers would see no difference, as when only a pointer was mended.
+    fn between(tool: &str, old: &Pricing, new: &Pricing, effective_ms: i64) -> Option<Self> {
+        let from_rates = old.rates();
+        let to_rates = new.rates();
+        let same_price = |(old, new): (&Rate, &Rate)| (old.price, old.per) == (new.price, new.per);
+        let is_same = old.ceiling == new.ceiling
+            && from_rates.len() == to_rates.len()
+            && from_rates.iter().zip(&to_rates).all(same_price)
+            && !new.rises_above(old);
+        let effective_at = rfc3339(effective_ms);
+        (!is_same).then(|| Self {
+            tool: tool.into(),
+            from: old.ceiling,
+            to: new.ceiling,
+            from_rates,
+            to_rates,
+            effective_at,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -136,7 +167,7 @@ impl Version {
             _ => auth.as_ref().map(|auth| vault.seal(id, &json_bytes(auth))),
         };
         manifest.auth = auth.map(|auth| auth.with_secret(REDACTED));
-        Ok(Self { number: 0, manifest, sealed_auth })
+        Ok(Self { number: 0, manifest: manifest.with_model_tools(), sealed_auth })
     }
 
     pub fn open_auth(&self, id: &ServiceId, vault: &Vault) -> Result<Option<Auth>> {
@@ -203,7 +234,9 @@ fn dearer_newcomers<'a>(old: &Manifest, new: &'a Manifest) -> Vec<(&'a ToolSpec,
     }
     let mut newcomers = Vec::new();
     for tool in &new.tools {
-        if before.contains(&(tool.name.clone(), route_of(new, tool))) {
+        // Models share their paths, but a request reaches only the one that it names.
+        let is_another_model = tool.model.is_some() && !old.models.is_empty();
+        if is_another_model || before.contains(&(tool.name.clone(), route_of(new, tool))) {
             continue;
         }
         let template = template_of(tool);
@@ -321,6 +354,8 @@ impl Revision {
                 tool: AUTO_PAY_CHANGE.into(),
                 from: old.auto_pay.unwrap_or_default(),
                 to: new.auto_pay.unwrap_or_default(),
+                from_rates: Vec::new(),
+                to_rates: Vec::new(),
                 effective_at: rfc3339(until_ms),
             });
             self.held_auto_pay = Some((self.auto_pay(now_ms), until_ms));
@@ -347,14 +382,8 @@ impl Revision {
             let next = successor.map(|indexes| new.pricing_of(&new.tools[indexes[0]]));
             let is_held = notice_ms > 0 && next.as_ref().is_none_or(|next| next.rises_above(&pricing));
             let effective_ms = if is_held { now_ms + notice_ms } else { now_ms };
-            if let Some(next) = next.filter(|next| *next != pricing) {
-                self.price_changes.push(PriceChange {
-                    tool: tool.name.clone(),
-                    from: pricing.ceiling,
-                    to: next.ceiling,
-                    effective_at: rfc3339(effective_ms),
-                });
-            }
+            let change = next.and_then(|next| PriceChange::between(&tool.name, &pricing, &next, effective_ms));
+            self.price_changes.extend(change);
             if is_held {
                 self.held_prices.push(HeldPrice { tool: tool.name.clone(), route, pricing, until_ms: effective_ms });
             }
@@ -372,12 +401,7 @@ impl Revision {
         for (tool, pricing) in dearer_newcomers(old, new) {
             let route = route_of(new, tool);
             if !announced.contains(&tool.name) && !vacated_routes.contains(&route) {
-                self.price_changes.push(PriceChange {
-                    tool: tool.name.clone(),
-                    from: pricing.ceiling,
-                    to: new.pricing_of(tool).ceiling,
-                    effective_at: rfc3339(until_ms),
-                });
+                self.price_changes.extend(PriceChange::between(&tool.name, &pricing, &new.pricing_of(tool), until_ms));
             }
             self.held_prices.push(HeldPrice { tool: tool.name.clone(), route, pricing, until_ms });
         }
@@ -393,8 +417,10 @@ impl Revision {
         let indexes = indexes_by_name_and_route(manifest);
         for held in &self.held_prices {
             for index in indexes.get(&held.tool).or_else(|| indexes.get(&held.route)).into_iter().flatten() {
-                if manifest.pricing_of(&manifest.tools[*index]).rises_above(&held.pricing) {
-                    earlier[*index].push(EarlierPrice { pricing: held.pricing.clone(), until_ms: held.until_ms });
+                let declared = manifest.pricing_of(&manifest.tools[*index]);
+                if declared.rises_above(&held.pricing) {
+                    let pricing = held.pricing.with_places_of(&declared).into();
+                    earlier[*index].push(EarlierPrice { pricing, until_ms: held.until_ms });
                 }
             }
         }

@@ -18,15 +18,6 @@ pub const SCHEMA_MAX_BYTES: usize = 256 << 10;
 /// JSON parsers take 128 levels. This leaves the rest for the messages in which a schema is nested.
 const SCHEMA_MAX_DEPTH: usize = 64;
 
-/// What is needed to read an argument from a URL, where every value is written as text.
-#[derive(Clone, Copy)]
-pub struct UrlShape {
-    /// The argument is an array, with one item for each time that its name appears.
-    pub is_list: bool,
-    /// The argument, or each of its items, may be a string, so its text is not parsed as JSON.
-    pub is_text: bool,
-}
-
 /// Kept as JSON text, which takes a tenth of the memory of its tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InputSchema(Arc<str>);
@@ -57,28 +48,6 @@ impl InputSchema {
             return Err(format!("with its references followed, it has over {BRANCHES_MAX} branches; simplify it"));
         }
         Ok(Checker::new(compile(&schema)?, branches, schema))
-    }
-
-    /// The name and the shape of each argument.
-    pub fn url_shapes(&self) -> impl Iterator<Item = (String, UrlShape)> {
-        fn allows(schema: &Value, kind: &str) -> bool {
-            let sample_is = |sample: &Value| kind == "string" && sample.is_string();
-            let any = |keyword: &str, holds: &dyn Fn(&Value) -> bool| {
-                schema[keyword].as_array().is_some_and(|list| list.iter().any(holds))
-            };
-            schema["type"] == kind
-                || sample_is(&schema["const"])
-                || any("type", &|named| named == kind)
-                || any("enum", &sample_is)
-                || ["anyOf", "oneOf", "allOf"].iter().any(|keyword| any(keyword, &|branch| allows(branch, kind)))
-        }
-        let Some(Value::Object(properties)) = self.plain().remove("properties") else { return Vec::new().into_iter() };
-        let shape = |(name, schema): (String, Value)| {
-            let is_list = allows(&schema, "array") && !allows(&schema, "string");
-            let is_text = allows(if is_list { &schema["items"] } else { &schema }, "string");
-            (name, UrlShape { is_list, is_text })
-        };
-        properties.into_iter().map(shape).collect::<Vec<_>>().into_iter()
     }
 
     /// The schema as MCP clients are shown it. It changes as little as it can: a client that cannot read one schema

@@ -62,6 +62,11 @@ fn escaped_delimiter(how: &Parameter) -> &'static str {
     }
 }
 
+/// What joins the items of a list that is not exploded.
+pub fn delimiter(how: &Parameter) -> String {
+    percent_decoded(escaped_delimiter(how))
+}
+
 /// The `deepObject` style: `name[key]=value`, with the brackets escaped.
 fn deep_pairs(name: String, value: &Value, out: &mut Vec<(String, String)>) {
     match value {
@@ -103,9 +108,8 @@ pub fn in_header(value: &Value, how: &Parameter) -> String {
     match how.style {
         Some(Style::Json) => value.to_string(),
         _ => {
-            let delimiter = percent_decoded(escaped_delimiter(how));
             let after_name = if how.explode == Some(true) { "=" } else { "," };
-            joined(value, &delimiter, after_name, |value| scalar(value).into_owned())
+            joined(value, &delimiter(how), after_name, |value| scalar(value).into_owned())
         }
     }
 }

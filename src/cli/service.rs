@@ -1,6 +1,7 @@
 //! `stallage service`.
 
 use clap::Subcommand;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::{Ask, HubClient};
@@ -14,16 +15,17 @@ use crate::document;
 use crate::error::{Code, Error, Result};
 use crate::json::json_value;
 use crate::money::Amount;
+use crate::usage::{Rate, rates_text};
 
 #[derive(Subcommand)]
 pub enum Service {
-    /// Publish a manifest or, with --name and --price, a description or an MCP server
+    /// Publish a manifest or, with --name and a price, a description, an MCP server or a model server
     #[command(alias = "apply")]
     Publish {
         /// A file, a URL, or - for standard input
         source: String,
-        /// The service's name, for a description or an MCP server
-        #[arg(long, requires = "price")]
+        /// The service's name, for a description or a server
+        #[arg(long)]
         name: Option<String>,
         /// The price of each call, in USDC
         #[arg(long, requires = "name")]
@@ -71,8 +73,8 @@ pub enum Service {
 pub async fn run(command: Service, output: Output) -> Result<()> {
     let ask = match command {
         Service::Publish { source, name, price, no_auth, choices } => {
-            let mut manifest = match name.zip(price) {
-                Some((name, price)) => choices.import(&source, name, price).await?,
+            let mut manifest = match name {
+                Some(name) => choices.import(&source, name, price).await?,
                 None => {
                     let read = manifest_file::parse(&read_input(source.as_ref())?)?;
                     Manifest { url: choices.url.unwrap_or(read.url), ..read }
@@ -104,10 +106,13 @@ pub async fn run(command: Service, output: Output) -> Result<()> {
         Service::List => {
             Ask::new("GET /v1/services").columns(&["id", "version", "state", "toolCount", "successRate", "url"])
         }
-        Service::Search { query } => Ask::new("GET /v1/catalog")
-            .with(json!({ "query": query.join(" "), "limit": 50 }))
-            .by_token()
-            .columns(&["id", "pricePerCall", "toolCount", "description"]),
+        Service::Search { query } => {
+            let ask = Ask::new("GET /v1/catalog").with(json!({ "query": query.join(" "), "limit": 50 })).by_token();
+            let found = HubClient::new()?.ask(&ask).await?;
+            let offers = with_rates_as_price(found["items"].as_array().map_or(&[], Vec::as_slice), "pricePerCall");
+            output.either(&found, || output::table(&offers, &["id", "pricePerCall", "toolCount", "description"]));
+            return Ok(());
+        }
         Service::Pause { name } => Ask::of("POST /v1/services/{}/pause", &name),
         Service::Resume { name } => Ask::of("POST /v1/services/{}/resume", &name),
         Service::Delete { name } => Ask::of("DELETE /v1/services/{}", &name),
@@ -122,7 +127,9 @@ async fn with_part(ask: Ask, part: &str, output: Output) -> Result<()> {
     let answer = HubClient::new()?.ask(&ask).await?;
     let mut rest = answer.clone();
     let shown = match rest[part].take() {
-        Value::Array(tools) if tools.len() > 1 => output::table(&tools, &["name", "price", "description"]),
+        Value::Array(tools) if tools.len() > 1 => {
+            output::table(&with_rates_as_price(&tools, "price"), &["name", "price", "description"])
+        }
         other => document::yaml(&other)?,
     };
     output.either(&answer, || format!("{}\n\n{shown}", output::fields(&rest)));
@@ -135,6 +142,21 @@ async fn publish(manifest: Manifest, output: Output) -> Result<()> {
     let published = hub.ask(&ask).await?;
     output.either(&published, || publish_summary(&published, manifest.tools.len()));
     Ok(())
+}
+
+fn rates_in(rates: &Value) -> Option<String> {
+    Vec::<Rate>::deserialize(rates).ok().map(|rates| rates_text(&rates))
+}
+
+/// For a table: where a price is not flat, its rates stand in the column of the price.
+fn with_rates_as_price(offers: &[Value], column: &str) -> Vec<Value> {
+    let mut offers = offers.to_vec();
+    for offer in &mut offers {
+        if let Some(rates) = rates_in(&offer["rates"]) {
+            offer[column] = rates.into();
+        }
+    }
+    offers
 }
 
 /// The hub's answer to a publish, for a person: the service's state, what changed, and any new prices.
@@ -156,6 +178,11 @@ fn publish_summary(published: &Value, tool_count: usize) -> String {
     }
     if let Some(changes) = published["priceChanges"].as_array().filter(|changes| !changes.is_empty()) {
         lines.push(output::table(changes, &["tool", "from", "to", "effectiveAt"]));
+        for change in changes.iter().filter(|change| change["fromRates"] != change["toRates"]) {
+            let old = rates_in(&change["fromRates"]).unwrap_or_else(|| scalar(&change["from"]).into());
+            let new = rates_in(&change["toRates"]).unwrap_or_else(|| scalar(&change["to"]).into());
+            lines.push(format!("{}: from {old} to {new}", scalar(&change["tool"])));
+        }
     }
     lines.join("\n")
 }

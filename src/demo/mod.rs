@@ -1,7 +1,8 @@
-//! A sandbox hub with eight services and a funded token. It goes through the real billing path, with money that
+//! A sandbox hub with nine services and a funded token. It goes through the real billing path, with money that
 //! belongs to a network of its own.
 
 mod samples;
+mod writer;
 
 use std::fmt;
 
@@ -28,15 +29,15 @@ macro_rules! manifests {
     ($($name:literal),*) => { [$(include_str!(concat!("../../providers/", $name, ".yaml"))),*] };
 }
 
-const MANIFESTS: [&str; 8] =
-    manifests!("search", "echo", "fx", "translate", "weather", "geocode", "time", "dictionary");
+const MANIFESTS: [&str; 9] =
+    manifests!("search", "echo", "fx", "translate", "weather", "geocode", "time", "dictionary", "writer");
 const CREDIT: Amount = Amount::from_micros(100_000_000);
 const TOKEN_LIMIT: Amount = Amount::from_micros(10_000_000);
 
 pub struct Demo {
     pub welcome: Welcome,
     replica: Replica,
-    samples: Option<ServerHandle>,
+    samples: ServerHandle,
     /// Deleted on drop, unless the data was asked to be kept.
     _scratch: Option<TempDir>,
 }
@@ -99,9 +100,9 @@ impl Demo {
             .map_err(Error::internal)?;
         settings.data_dir = settings.data_dir.or(scratch.as_ref().map(|folder| folder.path().into()));
         let listener = Listener::bind(&settings)?;
-        let (address, samples) = (!live).then(samples::start).transpose()?.unzip();
+        let (address, samples) = samples::start()?;
         let mut guard = Guard::new(&settings.upstream_allow);
-        guard.exception = address;
+        guard.exception = Some(address);
         let setup = Setup::open(settings, listener.url.clone(), SANDBOX_NETWORK, guard).await?;
         let admin_key = setup.secrets.admin_key.expose().to_owned();
         let mut replica = Replica::start(setup).await?;
@@ -109,7 +110,9 @@ impl Demo {
         let account = Account::from("demo");
         for text in MANIFESTS {
             let manifest = Manifest::parse(text.as_bytes(), None)?;
-            let url = address.map_or(manifest.url.clone(), |address| format!("http://{address}/{}", manifest.name));
+            // No public model server answers without a key, so the model is a sample even when the rest is live.
+            let is_live = live && manifest.models.is_empty();
+            let url = if is_live { manifest.url.clone() } else { format!("http://{address}/{}", manifest.name) };
             services::publish_at_start(&operator, &account, Manifest { url, ..manifest }).await?;
         }
         let welcome = fund(&replica, &account, admin_key, live).await?;
@@ -123,9 +126,7 @@ impl Demo {
 
     pub async fn stop(self) {
         self.replica.stop().await;
-        if let Some(samples) = self.samples {
-            samples.stop(false).await;
-        }
+        self.samples.stop(false).await;
     }
 }
 

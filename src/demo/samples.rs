@@ -35,6 +35,9 @@ async fn answer(request: HttpRequest, Query(query): Query<HashMap<String, String
         ["search", ..] => {
             json!({ "pages": [{ "title": format!("Sample article about {}", asked("q")), "excerpt": "A made-up excerpt." }] })
         }
+        ["writer", "chat", "completions"] => {
+            return super::writer::chat(&serde_json::from_slice(&body).unwrap_or_default());
+        }
         ["echo", ..] => json!({ "json": serde_json::from_slice::<Value>(&body).ok() }),
         ["fx", "rate", base, quote] => {
             json!({ "date": clock::date(clock::now_ms()), "base": base, "quote": quote, "rate": if base == quote { 1.0 } else { 1.25 } })

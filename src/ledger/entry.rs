@@ -11,6 +11,7 @@ use crate::clock::DAY_MS;
 use crate::digest::Digest;
 use crate::ids::{Account, ApprovalId, EntryId, EntryKind, RevisionId, ServiceId, TokenId};
 use crate::money::Amount;
+use crate::usage::Used;
 
 pub const APPROVAL_VALID_MS: i64 = DAY_MS;
 
@@ -146,6 +147,9 @@ pub struct Charge {
     /// The part that the hub paid to an outside x402 service.
     #[serde(default, skip_serializing_if = "Amount::is_zero")]
     pub cost: Amount,
+    /// The terms of a metered price. Their sum is the price, unless that reached its ceiling.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub usage: Vec<Used>,
     /// Decides which day and month the charge counts in.
     pub held_at_ms: i64,
     pub request_hash: Digest,

@@ -179,7 +179,10 @@ impl Hold {
 
     pub fn start_stream(&self, now_ms: i64) -> Result<Move> {
         self.require(matches!(self.stage, Stage::Running | Stage::Polling { .. }), "start a stream")?;
-        Ok(self.move_to(self.in_stage(Stage::Streaming, now_ms + STREAM_LEASE_MS), now_ms))
+        let mut start = self.move_to(self.in_stage(Stage::Streaming, now_ms + STREAM_LEASE_MS), now_ms);
+        // If the process dies, this hold ends uncharged in either stage, so the first bytes need not wait for a disk.
+        start.batch.transient = self.stage == Stage::Running;
+        Ok(start)
     }
 
     /// Any version will do: only the hub that streams renews, and a recovery may have put back an earlier one.

@@ -317,3 +317,18 @@ pub fn pass(account: &Account, service: &ServiceId, tool: &str) -> Key {
 pub fn sign_in_nonce(nonce: &str) -> Key {
     timed(&["n", nonce])
 }
+
+/// The calls with no key that this token made with this request, and whose answers it never got.
+pub fn abandoned_calls(id: &TokenId, request: &Digest) -> Key {
+    timed(&["g", id, &request.hex()[..32]])
+}
+
+/// A stream of this service went out to this buyer with no count to charge by.
+pub fn uncounted_stream(buyer: &Account, service: &ServiceId, version: u32) -> Key {
+    timed(&["u", buyer, service, &version.to_string()])
+}
+
+/// What the provider was last told about a reply with no count.
+pub fn missing_count(service: &ServiceId) -> Key {
+    timed(&["m", service])
+}

@@ -1,6 +1,7 @@
 //! The rules of money, with no I/O. A command becomes a [`Batch`] of guards and writes, which a store applies whole
 //! or not at all. Time is always an argument.
 
+pub mod abandoned;
 pub mod allowance;
 pub mod batch;
 pub mod command;

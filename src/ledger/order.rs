@@ -11,7 +11,7 @@ use super::entry::APPROVAL_VALID_MS;
 use super::funds::{Funds, OPEN_HOLDS_MAX};
 use super::hold::{Hold, MARGIN_MS, NewHold, Reservation};
 use super::idempotency::{KEYS_PER_DAY_MAX, WantedKey};
-use super::keys;
+use super::keys::{self, Key};
 use super::token::{self, Ancestry, Lineage, Token};
 use crate::clock::MINUTE_MS;
 use crate::digest::Digest;
@@ -34,6 +34,8 @@ pub struct Order {
     pub timeout_ms: i64,
     pub request: Digest,
     pub keys: Vec<WantedKey>,
+    /// For a call with no key: where the same request is listed, if its buyer abandoned it a moment ago.
+    pub abandoned_list: Option<Key>,
     pub service: Option<ServiceGuard>,
     /// Take one of this many free calls instead of the price.
     pub trial_calls: Option<u32>,
@@ -75,6 +77,8 @@ pub enum Refusal {
         index: usize,
         bucket: Bytes,
     },
+    /// The call may be a retry of one in this list.
+    Abandoned(Option<Bytes>),
     TrialUsed,
     NoPass,
     NeedsApproval(AbovePerCall),
@@ -136,6 +140,7 @@ enum Rule {
     Revision,
     IdempotencyKey(usize),
     KeyUnused(usize),
+    NotAbandoned,
     Room,
     HubStop,
     BuyerStop,
@@ -207,6 +212,9 @@ impl<'a> Opening<'a> {
         for (index, wanted) in order.keys.iter().enumerate() {
             rules.guard(Rule::IdempotencyKey(index), Op::unchanged(wanted.key.store_key(), wanted.replaces.clone()));
             rules.guard(Rule::KeyUnused(index), wanted.is_unused());
+        }
+        if let Some(list) = &order.abandoned_list {
+            rules.guard(Rule::NotAbandoned, Op::Absent(list.clone()));
         }
         rules.guard(Rule::Room, Op::Room);
         rules.guard(Rule::Backlog, Op::Backlog(BACKLOG_MAX));
@@ -377,6 +385,7 @@ impl Rules<'_> {
             Rule::Revision => return Refusal::StaleService,
             Rule::IdempotencyKey(index) => return Refusal::KeyTaken { index, record: found },
             Rule::KeyUnused(index) => return Refusal::KeyTraced { index, bucket: found.unwrap_or_default() },
+            Rule::NotAbandoned => return Refusal::Abandoned(found),
             Rule::Room => store_is_full(),
             Rule::Trial => return Refusal::TrialUsed,
             Rule::Pass => return Refusal::NoPass,

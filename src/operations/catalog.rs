@@ -17,6 +17,7 @@ use crate::error::{Code, Error, Result, suggestion};
 use crate::ids::{Account, ServiceId};
 use crate::ledger::token::Ancestry;
 use crate::money::Amount;
+use crate::usage::Rate;
 
 const SERVICES_DEFAULT: usize = 10;
 const SERVICES_MAX: usize = 50;
@@ -56,6 +57,9 @@ pub struct ServiceOffer {
     pub description: String,
     /// The price of the first of `tools`.
     pub price_per_call: Amount,
+    /// The rates of the first of `tools`, if its price is not flat.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub rates: Vec<Rate>,
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub tags: Vec<String>,
     pub version: u32,
@@ -81,9 +85,18 @@ pub struct ServiceOffer {
 pub struct ToolOffer {
     pub name: String,
     pub description: String,
-    /// The most that a call costs.
+    /// The price of a call. With `rates`, only its base.
     pub price: Amount,
-    /// How a call may cost less.
+    /// Every rate of a price that is not flat.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub rates: Vec<Rate>,
+    /// With `rates`, the most that a call costs. For a model, that follows from the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Amount>,
+    /// The name that `/llm/v1` knows this model by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Where the counts are read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metered: Option<Pricing>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,21 +112,30 @@ pub struct ToolOffer {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NextPrice {
+    /// The most that a call will cost.
     pub price: Amount,
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub rates: Vec<Rate>,
     pub effective_at: String,
 }
 
 fn tool_offer(quoter: &Quoter, listing: &Arc<Listing>, place: usize) -> ToolOffer {
     let quote = quoter.quote(listing, place);
     let spec = quote.spec();
+    let pricing = &*quote.terms.pricing;
     ToolOffer {
         name: spec.name.clone(),
         description: spec.description.clone(),
-        price: quote.ceiling,
-        metered: Some(quote.pricing.clone()).filter(Pricing::is_metered),
-        next_price: quoter
-            .coming_price(&quote)
-            .map(|coming| NextPrice { price: coming.ceiling, effective_at: rfc3339(coming.from_ms) }),
+        price: quote.ceiling - (pricing.ceiling - pricing.base),
+        rates: pricing.rates(),
+        ceiling: quote.stated_ceiling().filter(|_| pricing.varies()),
+        model: spec.model.as_ref().map(|model| format!("{}/{}", listing.id(), model.name)),
+        metered: (pricing.is_metered() && spec.model.is_none()).then(|| pricing.clone()),
+        next_price: quoter.coming_price(&quote).map(|coming| NextPrice {
+            price: coming.ceiling,
+            effective_at: rfc3339(coming.from_ms),
+            rates: coming.rates,
+        }),
         pass_seconds: spec.pass_seconds,
         method: quote.tool().method.to_string(),
         path: spec.path(),
@@ -142,6 +164,7 @@ fn offer(
         provider: listing.provider.clone(),
         description: manifest.description.clone(),
         price_per_call: tools.first().map(|tool| tool.price).unwrap_or_default(),
+        rates: tools.first().map(|tool| tool.rates.clone()).unwrap_or_default(),
         tags: manifest.tags.iter().take(8).cloned().collect(),
         version: listing.revision.version.number,
         success_rate: counts.success_rate(),

@@ -19,6 +19,7 @@ use crate::ledger::token::Labels;
 use crate::ledger::{Charge, Entry, Event, idempotency};
 use crate::money::Amount;
 use crate::upstream::Reply;
+use crate::usage::Used;
 
 /// Whoever may see charges: a pay token sees its own, a member its account's, and the operator all.
 pub enum AsReader {
@@ -84,6 +85,8 @@ pub struct ChargeView {
     pub amount: Amount,
     pub fee: Amount,
     pub refunded: Amount,
+    /// Each unit that was counted, with its rate. Empty for a price with no meter.
+    pub usage: Vec<Used>,
     /// The x402 settlement response, on a single charge, for its buyer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settlement: Option<Value>,
@@ -128,6 +131,7 @@ fn view(caller: &Caller, entry: &Entry, charge: &Charge, refunded: Amount, to_pr
         amount: charge.amount,
         fee: charge.fee,
         refunded,
+        usage: charge.usage.clone(),
         settlement: None,
         x402_receipt: None,
     }

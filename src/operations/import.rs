@@ -1,4 +1,4 @@
-//! Importing an API description or an MCP server. The CLI runs the same code without a hub.
+//! Importing an API description, an MCP server or a model server. The CLI runs the same code without a hub.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use crate::catalog::credential::Auth;
 use crate::catalog::import::{self, Imported, Options};
 use crate::catalog::manifest::Kind;
 use crate::document::{self, DOCUMENT_MAX_BYTES};
-use crate::error::{Error, Result};
-use crate::json::{document_tree_bytes, json_bytes};
+use crate::error::{Code, Error, Result};
+use crate::json::{document_tree_bytes, json_bytes, tree_bytes};
 use crate::memory::Memory;
 use crate::upstream::call::add_credential;
 use crate::upstream::mcp::Server;
@@ -25,6 +25,8 @@ use crate::upstream::{Client, Failure, Request};
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// The description, and the schemas that are made from it.
 const TREES_AT_ONCE: usize = 2;
+const MODELS_MAX_BYTES: usize = 4 << 20;
+const MODELS_TIMEOUT: Duration = Duration::from_secs(10);
 const REDIRECTS_MAX: usize = 5;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -32,11 +34,11 @@ const REDIRECTS_MAX: usize = 5;
 pub struct ImportRequest {
     /// A Swagger or OpenAPI description, as text or as JSON.
     pub document: Option<Value>,
-    /// Or the URL of one, or of an MCP server.
+    /// Or the URL of one, of an MCP server, or of a model server.
     pub source: Option<String>,
     /// Says what `source` is, where trying it does not tell.
     pub kind: Option<Kind>,
-    /// The credential that an MCP server needs to list its tools. It is not stored.
+    /// The credential that a server needs to list its tools or models. It is not stored.
     pub auth: Option<Auth>,
     #[serde(flatten)]
     pub options: Options,
@@ -71,8 +73,50 @@ pub async fn from_url(
     memory: &Arc<Memory>,
 ) -> Result<Imported> {
     let url = Url::parse(source.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url =
-        url.ok_or_else(|| Error::invalid("The source must be a URL that starts with https:// or http://."))?;
+    let url = url.ok_or_else(|| Error::invalid("The source must be a URL that starts with https:// or http://."))?;
+    let is_model_server = kind == Some(Kind::Llm) || kind.is_none() && options.per_million.is_some();
+    let failure = if is_model_server {
+        Error::invalid("The source lists no models at /models or /v1/models. Check the URL, and the credential.")
+    } else {
+        match tools_at(client, url.clone(), kind, auth, options.clone(), memory).await {
+            Err(failure) if kind.is_none() && failure.code == Code::InvalidArguments => failure,
+            imported => return imported,
+        }
+    };
+    let (base, document) = models_at(client, url, auth, memory).await?.ok_or(failure)?;
+    import::models::manifest(base.as_str(), import::models::listed(&document).unwrap_or_default(), &options)
+}
+
+/// The server's base URL and its list of models. `url` may be that of the server, its API or the list itself.
+async fn models_at(client: &Client, url: Url, auth: Option<&Auth>, memory: &Memory) -> Result<Option<(Url, Value)>> {
+    let given = url.path().trim_end_matches('/').trim_end_matches("/models");
+    memory.reserve(2 * MODELS_MAX_BYTES).await?;
+    for path in [format!("{}/v1", given.trim_end_matches("/v1")), given.to_owned()] {
+        let mut base = url.clone();
+        base.set_query(None);
+        base.set_path(&path);
+        let mut request = Request::get(base.clone()).header("anthropic-version", "2023-06-01");
+        request.url.set_path(&format!("{path}/models"));
+        auth.and_then(Auth::credential).inspect(|it| add_credential(it, &mut request.url, &mut request.headers));
+        let Ok(answer) = client.fetch(request, MODELS_MAX_BYTES, MODELS_TIMEOUT).await else { return Ok(None) };
+        let needed_bytes = tree_bytes(&answer.body);
+        let document = memory.off_thread(needed_bytes, move || Ok(serde_json::from_slice(&answer.body).ok())).await?;
+        if let Some(document) = document.filter(|document| import::models::listed(document).is_some()) {
+            return Ok(Some((base, document)));
+        }
+    }
+    Ok(None)
+}
+
+/// A description, or else an MCP server.
+async fn tools_at(
+    client: &Client,
+    mut url: Url,
+    kind: Option<Kind>,
+    auth: Option<&Auth>,
+    options: Options,
+    memory: &Arc<Memory>,
+) -> Result<Imported> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("The source could not be imported: {cause}. Check the URL."))
     };

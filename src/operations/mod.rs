@@ -16,6 +16,7 @@ pub mod import;
 pub mod keys;
 mod logged;
 pub mod members;
+pub mod models;
 pub mod oauth;
 pub mod operator;
 pub mod payouts;

@@ -162,6 +162,8 @@ impl Client {
             self.inner.get_or_init(|| self.build()).as_ref().map_err(|cause| Failure::Unreachable(cause.clone()))?;
         let mut sent = reqwest::Request::new(request.method, request.url);
         *sent.headers_mut() = request.headers;
+        // Compression would hold a stream's pieces back. A reply that comes compressed anyway is still decoded.
+        sent.headers_mut().insert(http::header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if !request.body.is_empty() {
             *sent.body_mut() = Some(request.body.into());
         } else if [Method::POST, Method::PUT, Method::PATCH].contains(sent.method()) {

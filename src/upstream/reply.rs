@@ -1,7 +1,5 @@
 //! A provider's reply, as the buyer may see it.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -91,13 +89,6 @@ impl Reply {
             }
         }
         Self::Mcp(result)
-    }
-
-    pub fn json(&self) -> Option<Cow<'_, Value>> {
-        match self {
-            Self::Http(reply) => reply.json().map(Cow::Owned),
-            Self::Mcp(result) => Some(Cow::Borrowed(result)),
-        }
     }
 
     /// The `replyHash` of a receipt. For a tool's result it covers `content` and `structuredContent`.

@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::books::DeliveryGuard;
 use crate::call::HungUp;
@@ -30,7 +31,7 @@ const AWAITING_RESET_MAX: usize = 256;
 
 #[derive(Default)]
 pub struct Connection {
-    hung_up: Rc<Cell<bool>>,
+    hung_up: CancellationToken,
     has_ended: Cell<bool>,
     unwritten: RefCell<Vec<DeliveryGuard>>,
     written: RefCell<Vec<DeliveryGuard>>,
@@ -67,7 +68,7 @@ impl Connection {
         if self.is_mid_answer.get() {
             return;
         }
-        for mut result in self.unwritten.borrow_mut().drain(..).filter(|_| !self.hung_up.get()) {
+        for mut result in self.unwritten.borrow_mut().drain(..).filter(|_| !self.hung_up.is_cancelled()) {
             result.written();
             self.written.borrow_mut().push(result);
             self.quiet_seconds.set(0);
@@ -76,7 +77,7 @@ impl Connection {
 
     /// Dropping a result's guard saves the result.
     fn end(&self) {
-        self.hung_up.set(true);
+        self.hung_up.cancel();
         self.has_ended.set(true);
         self.unwritten.take();
         self.written.take();
@@ -200,7 +201,7 @@ impl AsyncRead for Socket {
         let filled_before = buffer.filled().len();
         let polled = self.stream().poll_read(context, buffer);
         match polled {
-            Poll::Ready(Ok(())) if buffer.filled().len() == filled_before => self.connection.hung_up.set(true),
+            Poll::Ready(Ok(())) if buffer.filled().len() == filled_before => self.connection.hung_up.cancel(),
             Poll::Ready(Ok(())) => self.connection.confirm_written(),
             _ => {}
         }

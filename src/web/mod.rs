@@ -6,6 +6,7 @@ mod console;
 mod discovery;
 mod health;
 mod limits;
+mod llm;
 pub mod mcp;
 mod oauth;
 mod paced;

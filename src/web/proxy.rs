@@ -1,7 +1,11 @@
 //! `/proxy/{serviceId}/{path}`: the paid call for ordinary programs.
 
+use std::sync::Arc;
+
+use actix_web::http::header::{HeaderName, HeaderValue};
 use actix_web::web::{Data, Payload};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use bytes::Bytes;
 use serde_json::Value;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -15,12 +19,16 @@ use crate::catalog::request::{REQUEST_MAX_BYTES, Target};
 use crate::error::{Code, Error, Result};
 use crate::json::json_value;
 use crate::ledger::Entry;
+use crate::memory::Memory;
 use crate::payment::Tender;
+use crate::text::shortened;
 use crate::upstream::{HttpReply, Reply};
 use crate::web::site::Site;
 use crate::x402::{self, from_header, to_header};
 
 pub const PREFIX: &str = "/proxy/";
+/// How much is shown of an error that came with a successful status.
+const ERROR_SHOWN_CHARS: usize = 4000;
 
 /// A payment that cannot be read is passed on as null, and refused with a new challenge.
 pub fn payment(request: &HttpRequest) -> Option<Value> {
@@ -38,40 +46,54 @@ pub async fn handle(request: HttpRequest, payload: Payload, site: Data<Site>) ->
         None => Tender::X402 { payment: payment(&request), sign_in: sign_in_proof(&request) },
     };
     let memory = request::memory(&request, &site, tender.token());
-    let max_price = header(&request, "x-max-price").map(str::parse).transpose();
-    let max_price =
-        max_price.map_err(|cause| Error::uncharged(Code::InvalidArguments, format!("`X-Max-Price`: {cause}.")))?;
     // The path is taken as it was sent: a router's decoding would change what it means.
-    let own_path = request.uri().path();
+    let below = request.uri().path().strip_prefix(PREFIX).unwrap_or_default();
     let query = request.uri().query();
-    let below = own_path.strip_prefix(PREFIX).unwrap_or_default();
     let (service, path) = below.split_at(below.find('/').unwrap_or(below.len()));
-    let passable =
-        request.headers().iter().filter(|(name, _)| *name == "content-type" || is_settable_header(name.as_str()));
-    let target = Target::Route {
-        method: request.method().as_str().into(),
-        path: [if path.is_empty() { "/" } else { path }, query.map_or("", |_| "?"), query.unwrap_or_default()].concat(),
-        headers: passable
-            .filter_map(|(name, value)| Some((name.as_str().into(), value.to_str().ok()?.into())))
-            .collect(),
-        body: request::body(&request, payload, REQUEST_MAX_BYTES, &memory).await?,
-    };
+    let path =
+        [if path.is_empty() { "/" } else { path }, query.map_or("", |_| "?"), query.unwrap_or_default()].concat();
+    let body = request::body(&request, payload, REQUEST_MAX_BYTES, &memory).await?;
+    let call = call(&request, service, path, body, tender, memory.clone())?;
     let connection = Connection::of(&request);
-    let call = Call {
-        idempotency_key: request::idempotency_key(&request),
-        max_price,
-        resource_path: own_path.into(),
-        may_stream: true,
-        hung_up: connection.hung_up(),
-        traceparent: request::traceparent(header(&request, "traceparent")),
-        ..Call::new(service.into(), target, tender, memory.clone())
-    };
     let is_v1 = request.headers().contains_key(x402::header::PAYMENT_V1);
     let response = render(&site, &connection, site.worker.call(call).await, is_v1);
     Ok(paced::response(response, connection, memory))
 }
 
-fn render(site: &Site, connection: &Connection, answer: Answer, is_v1: bool) -> HttpResponse {
+/// The call for a request to `path` of a service.
+pub fn call(
+    request: &HttpRequest,
+    service: &str,
+    path: String,
+    body: Bytes,
+    tender: Tender,
+    memory: Arc<Memory>,
+) -> Result<Call> {
+    let max_price = header(request, "x-max-price").map(str::parse).transpose();
+    let max_price =
+        max_price.map_err(|cause| Error::uncharged(Code::InvalidArguments, format!("`X-Max-Price`: {cause}.")))?;
+    let passable =
+        request.headers().iter().filter(|(name, _)| *name == "content-type" || is_settable_header(name.as_str()));
+    let as_text =
+        |(name, value): (&HeaderName, &HeaderValue)| Some((name.as_str().into(), value.to_str().ok()?.into()));
+    let target = Target::Route {
+        method: request.method().as_str().into(),
+        path,
+        headers: passable.filter_map(as_text).collect(),
+        body,
+    };
+    Ok(Call {
+        idempotency_key: request::idempotency_key(request),
+        max_price,
+        resource_path: request.uri().path().into(),
+        may_stream: true,
+        hung_up: Connection::of(request).hung_up(),
+        traceparent: request::traceparent(header(request, "traceparent")),
+        ..Call::new(service.into(), target, tender, memory)
+    })
+}
+
+pub fn render(site: &Site, connection: &Connection, answer: Answer, is_v1: bool) -> HttpResponse {
     match answer {
         Answer::Served(served) => {
             let Served { reply, entry, remaining, is_repeat, guard } = *served;
@@ -98,9 +120,13 @@ fn render(site: &Site, connection: &Connection, answer: Answer, is_v1: bool) -> 
     }
 }
 
-/// The provider's own refusal is passed on, except where it could be taken for the hub's.
+/// A provider's refusal keeps its status, except where that could be taken for the hub's.
+pub fn is_providers_own(status: u16) -> bool {
+    matches!(status, 304 | 400 | 403..=406 | 408..)
+}
+
 fn failure(site: &Site, Failed { error, reply, x402_challenge, entry }: Failed, is_v1: bool) -> HttpResponse {
-    let is_providers = |reply: &Reply| matches!(reply, Reply::Http(reply) if matches!(reply.status.as_u16(), 304 | 400 | 403..=406 | 408..));
+    let is_providers = |reply: &Reply| matches!(reply, Reply::Http(reply) if is_providers_own(reply.status.as_u16()));
     let is_plain = entry.is_none() && !error.details.contains_key("chargeId");
     let mut body = error.body();
     match reply {
@@ -110,6 +136,11 @@ fn failure(site: &Site, Failed { error, reply, x402_challenge, entry }: Failed, 
             return with_body(response, reply);
         }
         Some(Reply::Mcp(result)) => body["response"] = result,
+        Some(Reply::Http(reply)) if reply.status.is_success() => {
+            let text = || shortened(&String::from_utf8_lossy(&reply.body), ERROR_SHOWN_CHARS).into();
+            let json = (reply.body.len() <= ERROR_SHOWN_CHARS).then(|| reply.json()).flatten();
+            body["response"] = json.unwrap_or_else(text);
+        }
         _ => {}
     }
     if let Some(challenge) = x402_challenge {

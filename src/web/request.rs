@@ -26,7 +26,7 @@ pub fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
 }
 
 /// An `Authorization` of another scheme is passed on whole, and so refused as a wrong credential.
-fn bearer(request: &HttpRequest) -> Option<&str> {
+pub fn bearer(request: &HttpRequest) -> Option<&str> {
     let value = header(request, "authorization").filter(|value| !value.is_empty())?;
     Some(
         value
@@ -57,7 +57,12 @@ pub fn limit_address(request: &HttpRequest, site: &Site) -> Result<()> {
 
 /// The pay token of a call. Requests without a valid one count against their address.
 pub fn pay_token(request: &HttpRequest, site: &Site) -> Result<Option<Claims>> {
-    let claims = bearer(request).map(|jwt| site.verify_jwt(jwt)).transpose();
+    verified(request, site, bearer(request))
+}
+
+/// The same, for a token that came in some other header.
+pub fn verified(request: &HttpRequest, site: &Site, jwt: Option<&str>) -> Result<Option<Claims>> {
+    let claims = jwt.map(|jwt| site.verify_jwt(jwt)).transpose();
     if !matches!(claims, Ok(Some(_))) {
         limit_address(request, site)?;
     }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 
 use super::connection::{Connections, Socket};
 use super::site::{Site, SiteParts};
-use super::{api, console, discovery, health, mcp, oauth, proxy, wallet};
+use super::{api, console, discovery, health, llm, mcp, oauth, proxy, wallet};
 use crate::config::Settings;
 use crate::error::{Error, Result};
 
@@ -69,6 +69,7 @@ fn routes(config: &mut ServiceConfig) {
     config
         .service(web::scope(proxy::PREFIX.trim_end_matches('/')).default_service(web::to(proxy::handle)))
         .configure(mcp::routes)
+        .configure(llm::routes)
         .configure(health::routes)
         .configure(discovery::routes)
         .configure(wallet::routes)

@@ -8,6 +8,7 @@ use crate::clock;
 use crate::digest::Digest;
 use crate::json::json_bytes;
 use crate::ledger::{Charge, Entry};
+use crate::usage::Used;
 
 pub const MAIN_NETWORK: &str = "stallage:main";
 pub const SANDBOX_NETWORK: &str = "stallage:sandbox";
@@ -27,6 +28,8 @@ pub struct ShortReceipt<'a> {
     chain: &'a str,
     asset: &'static str,
     amount: crate::money::Amount,
+    #[serde(skip_serializing_if = "<[Used]>::is_empty")]
+    usage: &'a [Used],
     recipient: &'a str,
     payment_intent_id: &'a str,
     settled_at: String,
@@ -83,6 +86,8 @@ struct Payload<'a> {
     resource_url: String,
     service_version: u32,
     transaction: &'a str,
+    #[serde(skip_serializing_if = "<[Used]>::is_empty")]
+    usage: &'a [Used],
     version: u8,
 }
 
@@ -94,6 +99,7 @@ impl Issuer {
             chain: charge.wallet.as_ref().map_or(self.network, |paid| &paid.network),
             asset: "USDC",
             amount: charge.amount,
+            usage: &charge.usage,
             recipient: &charge.service,
             payment_intent_id: &entry.id,
             settled_at: clock::rfc3339(entry.at_ms),
@@ -124,6 +130,7 @@ impl Issuer {
             resource_url: [&self.url, "/mcp/services/", &charge.service, "#", &charge.tool].concat(),
             service_version: charge.version,
             transaction,
+            usage: &charge.usage,
             version: 1,
         };
         let receipt = Jws { format: "jws", signature: self.keyring.sign(&json_bytes(&payload)) };

@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 use stallage::auth::Vault;
 use stallage::catalog::import::{self, Options};
-use stallage::catalog::request::{Outgoing, Target};
+use stallage::catalog::request::{Occasion, Outgoing, Prepared, Target};
 use stallage::catalog::revision::Version;
 use stallage::catalog::{Listing, Manifest, Revision};
 use stallage::config::Secret;
@@ -121,8 +121,8 @@ fn call_each_tool(listing: &Listing, dice: &mut StdRng) {
         for target in
             [Target::Tool { name: tool.name.clone(), arguments: arguments.into(), meta: Map::new() }, by_route]
         {
-            match target.prepare(listing, stallage::catalog::request::STEPS_MAX) {
-                Ok((_, Outgoing::Http(request))) => assert!(
+            match target.prepare(listing, Occasion::at(0)) {
+                Ok(Prepared { outgoing: Outgoing::Http(request), .. }) => assert!(
                     !request.path.split('/').any(|part| part == "..") && !request.path.contains(['?', '#']),
                     "{request:?}"
                 ),

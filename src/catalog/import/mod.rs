@@ -4,6 +4,7 @@ mod arguments;
 mod body;
 mod description;
 pub mod mcp;
+pub mod models;
 pub mod names;
 mod operation;
 mod schema;
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 use self::description::{Description, Operation};
 use super::manifest::{Manifest, TAGS_MAX, TOOLS_MAX, ToolSpec};
+use super::model::PerMillion;
 use crate::document;
 use crate::error::{Error, Result};
 use crate::money::Amount;
@@ -31,6 +33,8 @@ pub struct Options {
     pub name: String,
     /// The price of each call.
     pub price: Amount,
+    /// For a model server: the price of a million tokens, in place of any that it lists.
+    pub per_million: Option<PerMillion>,
     /// The API's base URL, in place of the description's.
     pub url: Option<String>,
     /// Keep only operations with one of these tags.
@@ -49,6 +53,7 @@ pub struct Options {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Imported {
+    #[serde(deserialize_with = "Manifest::stored")]
     pub manifest: Manifest,
     pub skipped: Vec<Skipped>,
     /// What the provider should know or do before publishing.

@@ -17,11 +17,26 @@ use crate::error::Result;
 /// What must be escaped in the literal parts of a path.
 const NOT_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#').add(b'/');
 
-pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequest> {
-    let has_body = match &spec.body {
+fn has_body(spec: &ToolSpec, tool: &Tool) -> bool {
+    match &spec.body {
         Some(body) => body.media_type != "none",
         None => ![Method::GET, Method::HEAD, Method::DELETE].contains(&tool.method),
-    };
+    }
+}
+
+/// Where an argument goes that the tool's `parameters` do not name.
+pub fn default_place(spec: &ToolSpec, tool: &Tool, argument: &str) -> Place {
+    let whole_body = spec.body.as_ref().and_then(|body| body.argument.as_deref());
+    if tool.template.placeholders().any(|placeholder| placeholder == argument) {
+        Place::Path
+    } else if has_body(spec, tool) && whole_body.is_none_or(|whole| whole == argument) {
+        Place::Body
+    } else {
+        Place::Query
+    }
+}
+
+pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequest> {
     let whole_body = spec.body.as_ref().and_then(|body| body.argument.as_ref());
     let default = Parameter::default();
     let mut in_path = Vec::new();
@@ -40,12 +55,7 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
         let declared = spec.parameters.get(argument);
         let how = declared.unwrap_or(&default);
         let name = declared.and_then(|how| how.name.as_ref()).unwrap_or(argument);
-        let place = match declared {
-            Some(how) => how.place,
-            None if tool.template.placeholders().any(|placeholder| placeholder == name) => Place::Path,
-            None if has_body && whole_body.is_none() => Place::Body,
-            None => Place::Query,
-        };
+        let place = declared.map_or_else(|| default_place(spec, tool, argument), |how| how.place);
         if place != Place::Body || !is_json {
             budget.spend(name.len(), value)?;
         }
@@ -72,7 +82,7 @@ pub fn build(spec: &ToolSpec, tool: &Tool, arguments: &Value) -> Result<HttpRequ
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.8"));
     let encoded = match whole_body {
         Some(argument) => arguments.get(argument).map(|value| body::whole(spec, argument, value)).transpose()?,
-        None => (has_body || !fields.is_empty()).then(|| body::of_fields(spec, &fields)).transpose()?,
+        None => (has_body(spec, tool) || !fields.is_empty()).then(|| body::of_fields(spec, &fields)).transpose()?,
     };
     let (media_type, body) = encoded.unzip();
     if let Some(media_type) = media_type

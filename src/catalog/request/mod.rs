@@ -3,7 +3,9 @@
 
 mod arguments;
 mod body;
+mod fixed;
 mod raw;
+mod read_back;
 
 use std::collections::BTreeMap;
 
@@ -19,11 +21,14 @@ pub use super::checker::{BRIEF_STEPS_MAX, STEPS_MAX};
 use super::credential::Credential;
 use super::listing::{Listing, Tool};
 use super::manifest::{Kind, Parameter};
+use super::model;
 use super::route::is_dots;
 use super::style::scalar;
+use super::terms::Terms;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result, suggestion};
 use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers};
+use crate::money::Amount;
 use crate::text::percent_decoded;
 
 pub const REQUEST_MAX_BYTES: usize = 8 << 20;
@@ -64,6 +69,29 @@ impl From<Arguments> for String {
     fn from(arguments: Arguments) -> Self {
         arguments.0.into()
     }
+}
+
+/// What preparing a request depends on, beside the request and the service.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub now_ms: i64,
+    /// A check that would take more steps gives `too_large`.
+    pub steps_max: u64,
+    /// What the buyer can afford, once that is known to be less than the request might cost.
+    pub budget: Option<Amount>,
+}
+
+impl Occasion {
+    pub fn at(now_ms: i64) -> Self {
+        Self { now_ms, steps_max: STEPS_MAX, budget: None }
+    }
+}
+
+pub struct Prepared {
+    /// The tool's index in the listing.
+    pub tool: usize,
+    pub outgoing: Outgoing,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug)]
@@ -148,11 +176,9 @@ impl Target {
         if extras.is_empty() { hash } else { Digest::of_parts(&[&hash.hex(), &extras.join("\n")]) }
     }
 
-    /// Finds the tool, checks the input and builds the request. Returns the tool's index in the listing.
-    ///
-    /// It gives `too_large` if the check would take more than `steps_max`.
-    pub fn prepare(&self, listing: &Listing, steps_max: u64) -> Result<(usize, Outgoing)> {
-        let (tool, outgoing) = match self {
+    /// Finds the tool, checks the input, builds the request and prices it.
+    pub fn prepare(&self, listing: &Listing, occasion: Occasion) -> Result<Prepared> {
+        match self {
             Self::Tool { name, meta, .. } => {
                 let tool = listing.tool(name).ok_or_else(|| {
                     let hint = suggestion(name, listing.manifest().tools.iter().map(|tool| tool.name.as_str()));
@@ -163,41 +189,82 @@ impl Target {
                 })?;
                 let arguments = serde_json::from_slice(self.payload())
                     .map_err(|cause| wrong(format_args!("The arguments cannot be read: {cause}")))?;
-                (tool, by_arguments(listing, tool, &arguments, meta, steps_max)?)
+                by_arguments(listing, tool, arguments, meta, self.payload().len(), occasion)
             }
-            Self::Route { method, path, headers, body } => {
-                raw::prepare(listing, method, path, headers, body, steps_max)?
+            Self::Route { method, path, headers, body } if listing.manifest().kind == Kind::Llm => {
+                model::prepare_route(listing, method, path, headers, body, occasion)
             }
-        };
-        Ok((tool.place, outgoing))
+            Self::Route { method, path, headers, body } => raw::prepare(listing, method, path, headers, body, occasion),
+        }
     }
 }
 
 fn by_arguments(
     listing: &Listing,
     tool: &Tool,
-    arguments: &Value,
+    mut arguments: Value,
     meta: &Map<String, Value>,
-    steps_max: u64,
-) -> Result<Outgoing> {
+    request_bytes: usize,
+    occasion: Occasion,
+) -> Result<Prepared> {
     let spec = listing.spec(tool);
-    listing.check_arguments(tool, arguments, steps_max)?;
-    if listing.manifest().kind == Kind::Mcp {
-        let name = spec.upstream_name.as_ref().unwrap_or(&spec.name);
-        return Ok(Outgoing::Mcp(ToolCall {
-            params: json!({ "name": name, "_meta": meta }),
-            arguments: json_raw(arguments),
-            marked: marked_arguments(&spec.parameters, arguments),
-        }));
+    if let Some(model) = &spec.model {
+        listing.check_arguments(tool, &arguments, occasion.steps_max)?;
+        return model::prepare_tool(tool, model, arguments, request_bytes, occasion);
     }
-    confine(listing, tool, arguments::build(spec, tool, arguments)?).map(Outgoing::Http)
+    let terms = checked_terms(listing, tool, &mut arguments, request_bytes, occasion)?;
+    let outgoing = if listing.manifest().kind == Kind::Mcp {
+        let name = spec.upstream_name.as_ref().unwrap_or(&spec.name);
+        Outgoing::Mcp(ToolCall {
+            params: json!({ "name": name, "_meta": meta }),
+            arguments: json_raw(&arguments),
+            marked: marked_arguments(&spec.parameters, &arguments),
+        })
+    } else {
+        Outgoing::Http(confine(listing, tool, arguments::build(spec, tool, &arguments)?)?)
+    };
+    Ok(Prepared { tool: tool.place, outgoing, terms })
 }
 
-fn unknown_tool(listing: &Listing, what: &str) -> Error {
+/// Adds the tool's fixed fields to the arguments, checks them, and prices them. Every route goes through here.
+fn checked_terms(
+    listing: &Listing,
+    tool: &Tool,
+    arguments: &mut Value,
+    request_bytes: usize,
+    occasion: Occasion,
+) -> Result<Terms> {
+    let spec = listing.spec(tool);
+    let shape = listing.shape(tool);
+    let fix = |arguments: &mut Value, declared: bool| {
+        let Value::Object(sent) = arguments else { return Ok(()) };
+        let mut fields = spec.fixed.iter().filter(|(name, _)| shape.property(name).is_some() == declared);
+        fields.try_for_each(|(name, value)| fixed::apply(sent, name, value))
+    };
+    if let Some(sent) = arguments.as_object().filter(|_| listing.bills_by_arguments(tool)) {
+        let known = shape.properties().map(|(name, _)| name).chain(spec.fixed.keys().map(String::as_str));
+        fixed::check_letter_case(sent, known)?;
+    }
+    // The schema may require a fixed field that it declares, and may forbid one that it does not.
+    fix(arguments, true)?;
+    listing.check_arguments(tool, arguments, occasion.steps_max)?;
+    fix(arguments, false)?;
+    Terms::of_request(tool.pricing(occasion.now_ms).clone(), request_bytes, |name| {
+        let sent = arguments.get(name).or_else(|| arguments.pointer(name)).filter(|value| !value.is_null());
+        sent.or_else(|| shape.argument(name)?.default_value())
+    })
+}
+
+pub(super) fn json_body(body: &[u8]) -> Result<Option<Value>> {
+    let parsed = (!body.is_empty()).then(|| serde_json::from_slice(body));
+    parsed.transpose().map_err(|cause| wrong(format_args!("The body is not JSON: {cause}")))
+}
+
+pub(super) fn unknown_tool(listing: &Listing, what: &str) -> Error {
     Error::uncharged(Code::UnknownTool, format!("`{}` has no {what} `describe_service` lists its tools.", listing.id()))
 }
 
-fn wrong(problem: impl std::fmt::Display) -> Error {
+pub(super) fn wrong(problem: impl std::fmt::Display) -> Error {
     Error::uncharged(Code::InvalidArguments, format!("{problem}."))
 }
 

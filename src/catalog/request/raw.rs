@@ -1,29 +1,42 @@
-//! A request that a program wrote itself, by method and path: its query and body pass as they are.
+//! A request that a program wrote itself, by method and path. It is checked as a tool's arguments are, and its query and
+//! body then pass as they are.
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use serde_json::{Map, Value};
+use serde_json::Map;
 
-use super::{HttpRequest, Outgoing, by_arguments, confine, query_pairs, unknown_tool, wrong};
+use super::read_back::{self, ReadBack, Sent};
+use super::{HttpRequest, Occasion, Outgoing, Prepared, by_arguments, confine, fixed, json_body, query_pairs};
+use super::{checked_terms, unknown_tool, wrong};
 use crate::catalog::listing::{Listing, Tool};
 use crate::catalog::manifest::{Kind, ToolSpec};
 use crate::catalog::media::BodyKind;
-use crate::catalog::schema::UrlShape;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::text::{percent_decoded, shortened};
 
 /// Beside these, a provider sees only the headers that its tool declares.
 const PASSED_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "range"];
 
-pub fn prepare<'a>(
+struct Raw<'a> {
     listing: &'a Listing,
+    path: &'a str,
+    query: &'a str,
+    segments: &'a [&'a str],
+    pairs: &'a [(String, String)],
+    headers: &'a [(String, String)],
+    body: &'a Bytes,
+    occasion: Occasion,
+}
+
+pub fn prepare(
+    listing: &Listing,
     method: &str,
     target: &str,
-    sent_headers: &[(String, String)],
+    headers: &[(String, String)],
     body: &Bytes,
-    steps_max: u64,
-) -> Result<(&'a Tool, Outgoing)> {
+    occasion: Occasion,
+) -> Result<Prepared> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     if !path.starts_with('/') || target.contains('#') || path.contains('\\') {
         return Err(wrong("`path` must start with `/`, with any `#` or `\\` in it escaped"));
@@ -32,51 +45,75 @@ pub fn prepare<'a>(
     let segments: Vec<String> = path[1..].split('/').map(percent_decoded).collect();
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
     let found = method.parse::<Method>().ok().and_then(|method| listing.route(&method, &segments, &pairs));
-    let (tool, _) =
+    let (dearest, fit) =
         found.ok_or_else(|| unknown_tool(listing, &format!("tool at {method} {}.", shortened(path, 200))))?;
-    let spec = listing.spec(tool);
-    if listing.manifest().kind == Kind::Mcp {
-        let arguments = json_body(body)?.unwrap_or_else(|| Map::new().into());
-        return Ok((tool, by_arguments(listing, tool, &arguments, &Map::new(), steps_max)?));
+    let raw = Raw { listing, path, query, segments: &segments, pairs: &pairs, headers, body, occasion };
+    let mut prepared = raw.prepare_for(dearest);
+    // Tools may share a path, and differ in a field that each of them pins, such as `model`.
+    let is_refused = |prepared: &Result<Prepared>| prepared.as_ref().is_err_and(|it| it.code == Code::InvalidArguments);
+    if is_refused(&prepared) {
+        let twins =
+            listing.twins(dearest, fit, &segments, &pairs).into_iter().filter(|twin| listing.pins_a_field(twin));
+        prepared = twins.map(|twin| raw.prepare_for(twin)).find(|other| !is_refused(other)).unwrap_or(prepared);
     }
-    let headers = passed_headers(spec, sent_headers);
-    // The request is checked against the schema only if the tool uses the default encoding. Other encodings and styles
-    // cannot be read back into arguments, so the provider checks those, and the buyer pays nothing if it refuses.
-    if spec.parameters.is_empty() && spec.body.is_none() {
-        let kind = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(BodyKind::of);
-        // Many servers parse a body as JSON whatever its `Content-Type` says, so that is tried for every type.
-        let parsed =
-            if kind.is_none_or(|kind| kind == BodyKind::Json) { Some(json_body(body)?) } else { json_body(body).ok() };
-        let in_form = if parsed.is_none() && kind == Some(BodyKind::Form) {
-            query_pairs(&String::from_utf8_lossy(body))
-        } else {
-            Vec::new()
-        };
-        if parsed.is_some() || !in_form.is_empty() {
-            let in_path = tool.template.placeholders().zip(tool.template.capture(&segments).unwrap_or_default());
-            let in_query = pairs.iter().filter(|pair| !tool.template.fixed_query.contains(pair)).chain(&in_form);
-            if let Some(arguments) = arguments_of(listing, tool, in_path, in_query, parsed.flatten())? {
-                listing.check_arguments(tool, &arguments, steps_max)?;
-            }
-        } else if body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().starts_with(b"{") {
-            // The body looks like JSON but did not parse. Refuse it, since a more lenient parser at the provider might
-            // accept arguments that were never checked.
-            json_body(body)?;
-        }
-    }
-    let request = HttpRequest {
-        method: tool.method.clone(),
-        path: path.into(),
-        query: query.into(),
-        headers,
-        body: body.clone(),
-    };
-    Ok((tool, Outgoing::Http(confine(listing, tool, request)?)))
+    prepared
 }
 
-fn json_body(body: &[u8]) -> Result<Option<Value>> {
-    let parsed = (!body.is_empty()).then(|| serde_json::from_slice(body));
-    parsed.transpose().map_err(|cause| wrong(format_args!("The body is not JSON: {cause}")))
+impl Raw<'_> {
+    fn prepare_for(&self, tool: &Tool) -> Result<Prepared> {
+        let Self { listing, body, occasion, .. } = *self;
+        let spec = listing.spec(tool);
+        let request_bytes = self.path.len() + self.query.len() + body.len();
+        if listing.manifest().kind == Kind::Mcp {
+            let arguments = json_body(body)?.unwrap_or_else(|| Map::new().into());
+            return by_arguments(listing, tool, arguments, &Map::new(), request_bytes, occasion);
+        }
+        let mut headers = passed_headers(spec, self.headers);
+        let sent = Sent { segments: self.segments, query: self.pairs, headers: &headers, body };
+        let mut read = read_back::read(spec, tool, listing.shape(tool), &sent)?;
+        if listing.bills_by_arguments(tool) {
+            check_one_reading(&read, body)?;
+            // Under another type, the provider might find other arguments in the same bytes.
+            let sent_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+            if read.is_json && sent_type.is_none_or(|sent| BodyKind::of(sent) != BodyKind::Json) {
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            }
+        }
+        if !spec.fixed.is_empty() {
+            let mut prepared = by_arguments(listing, tool, read.arguments, &Map::new(), request_bytes, occasion)?;
+            if let Outgoing::Http(request) = &mut prepared.outgoing {
+                let is_no_argument =
+                    |name: &HeaderName| name != CONTENT_TYPE && PASSED_HEADERS.contains(&name.as_str());
+                let others = headers.iter().filter(|(name, _)| is_no_argument(name));
+                request
+                    .headers
+                    .extend(others.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
+            }
+            return Ok(prepared);
+        }
+        let terms = checked_terms(listing, tool, &mut read.arguments, request_bytes, occasion)?;
+        let request = HttpRequest {
+            method: tool.method.clone(),
+            path: self.path.into(),
+            query: self.query.into(),
+            headers,
+            body: body.clone(),
+        };
+        Ok(Prepared { tool: tool.place, outgoing: Outgoing::Http(confine(listing, tool, request)?), terms })
+    }
+}
+
+/// Refuses a request in which the provider might read other arguments than the hub did.
+fn check_one_reading(read: &ReadBack, body: &[u8]) -> Result<()> {
+    if read.has_unread_body {
+        return Err(wrong(
+            "The price depends on the arguments, and none can be read from this body. Send a JSON object",
+        ));
+    }
+    if let Some(name) = &read.misplaced {
+        return Err(wrong(format_args!("The argument `{name}` is not where the tool takes it, or not under its name")));
+    }
+    if read.is_json { fixed::check_unique_keys(body) } else { Ok(()) }
 }
 
 fn passed_headers(spec: &ToolSpec, sent: &[(String, String)]) -> HeaderMap {
@@ -85,38 +122,4 @@ fn passed_headers(spec: &ToolSpec, sent: &[(String, String)]) -> HeaderMap {
         .filter(|(name, _)| allowed.clone().any(|allowed| allowed.eq_ignore_ascii_case(name)))
         .filter_map(|(name, value)| Some((name.parse::<HeaderName>().ok()?, value.parse::<HeaderValue>().ok()?)))
         .collect()
-}
-
-/// The arguments that the request stands for. Text from the URL takes the type that the schema gives it.
-fn arguments_of<'a>(
-    listing: &Listing,
-    tool: &Tool,
-    in_path: impl Iterator<Item = (&'a str, &'a str)>,
-    in_query: impl Iterator<Item = &'a (String, String)>,
-    body: Option<Value>,
-) -> Result<Option<Value>> {
-    let mut arguments = match body {
-        Some(Value::Object(fields)) => fields,
-        Some(_) => return Ok(None),
-        None => Map::new(),
-    };
-    let in_path = in_path.map(|(name, text)| (name, text, false));
-    let in_query = in_query.map(|(name, text)| (name.as_str(), text.as_str(), true));
-    for (name, text, is_query) in in_path.chain(in_query) {
-        let UrlShape { is_list, is_text } =
-            listing.url_shape(tool, name).unwrap_or(UrlShape { is_list: false, is_text: true });
-        let parsed: Option<Value> = if is_text { None } else { serde_json::from_str(text).ok() };
-        let value = parsed.unwrap_or_else(|| Value::from(text));
-        match arguments.get_mut(name) {
-            Some(Value::Array(items)) if is_list => items.push(value),
-            // Only one of two values would be checked, and the provider might read the other.
-            Some(other) if is_query && *other != value && listing.declares(tool, name) => {
-                return Err(wrong(format_args!("The argument `{name}` is given twice. Send it once")));
-            }
-            _ => {
-                arguments.insert(name.into(), if is_list { vec![value].into() } else { value });
-            }
-        }
-    }
-    Ok(Some(arguments.into()))
 }

@@ -45,7 +45,14 @@ fn with_auto_pay(amount: &str) -> Manifest {
 }
 
 fn change(tool: &str, from: &str, to: &str, effective_ms: i64) -> PriceChange {
-    PriceChange { tool: tool.into(), from: usdc(from), to: usdc(to), effective_at: rfc3339(effective_ms) }
+    PriceChange {
+        tool: tool.into(),
+        from: usdc(from),
+        to: usdc(to),
+        from_rates: Vec::new(),
+        to_rates: Vec::new(),
+        effective_at: rfc3339(effective_ms),
+    }
 }
 
 /// Takes a revision through its changes as the hub does.

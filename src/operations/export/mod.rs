@@ -16,13 +16,28 @@ use crate::database::columns::Columns;
 use crate::database::scope::{Order, Scope, Span, Total};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::json::{canonical_json, json_bytes, json_value};
+use crate::json::{canonical_json, json_bytes, json_text, json_value};
 use crate::ledger::{Entry, Event};
 
 const ROWS_PER_PAGE: usize = 1000;
-const COLUMNS: [&str; 12] =
-    ["id", "time", "kind", "buyer", "service", "tool", "token", "labels", "reference", "amount", "fee", "cost"];
-/// The columns before this one hold text; the rest, amounts.
+const COLUMNS: [&str; 13] = [
+    "id",
+    "time",
+    "kind",
+    "buyer",
+    "service",
+    "tool",
+    "token",
+    "labels",
+    "reference",
+    "amount",
+    "fee",
+    "cost",
+    "usage",
+];
+/// JSON, for a metered charge. JSON Lines leave it out where it is empty, so such a row hashes as it did in 0.1.0.
+const USAGE: usize = COLUMNS.len() - 1;
+/// The columns before this one hold users' text.
 const FIRST_AMOUNT: usize = 9;
 /// A spreadsheet runs a cell that starts with one of these. The quote is here so that the guard can be undone.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '\t', '\r', '\n', '\''];
@@ -65,6 +80,7 @@ fn row(caller: &Caller, party: Party, entry: &Entry) -> (Row, Total) {
     };
     let [id, kind, service, tool, token, labels, reference] =
         [&entry.id, by.kind, by.service, tool, token, labels, reference].map(str::to_owned);
+    let usage = entry.charge().filter(|charge| !charge.usage.is_empty());
     let total = Total { group: String::new(), kind: kind.clone(), entries: 1, amount, fee, cost };
     (
         [
@@ -80,6 +96,7 @@ fn row(caller: &Caller, party: Party, entry: &Entry) -> (Row, Total) {
             amount.to_string(),
             fee.to_string(),
             cost.to_string(),
+            usage.map(|charge| json_text(&charge.usage)).unwrap_or_default(),
         ],
         total,
     )
@@ -108,7 +125,8 @@ fn json_line(row: &Row) -> Vec<u8> {
     struct Named<'a>(&'a Row);
     impl Serialize for Named<'_> {
         fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.collect_map(COLUMNS.iter().zip(self.0))
+            let columns = if self.0[USAGE].is_empty() { &COLUMNS[..USAGE] } else { &COLUMNS };
+            serializer.collect_map(columns.iter().zip(self.0))
         }
     }
     let mut line = json_bytes(&Named(row));

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{COLUMNS, Row, json_line};
+use super::{COLUMNS, Row, USAGE, json_line};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 
@@ -34,16 +34,19 @@ pub fn verify(statement: &Value, mut export: impl BufRead) -> Result<u64> {
         }
     } else {
         let mut reader = csv::Reader::from_reader(export);
-        if reader.headers().is_ok_and(|names| !names.is_empty() && *names != COLUMNS[..]) {
+        // An export from version 0.1.0 has no `usage`.
+        if reader.headers().is_ok_and(|names| !names.is_empty() && *names != COLUMNS[..] && *names != COLUMNS[..USAGE])
+        {
             return Err(Error::invalid(format!(
                 "The export's columns must be {}, with commas between them.",
                 COLUMNS.join(", ")
             )));
         }
-        for record in reader.deserialize::<Row>() {
-            take(
-                record.map(|row| row.map(|cell| cell.strip_prefix('\'').unwrap_or(&cell).into())).map_err(Into::into),
-            )?;
+        let unguarded = |cell: &str| cell.strip_prefix('\'').unwrap_or(cell).to_owned();
+        for record in reader.records() {
+            let row =
+                record.map(|cells| std::array::from_fn(|column| unguarded(cells.get(column).unwrap_or_default())));
+            take(row.map_err(Into::into))?;
         }
     }
     match statement["rows"].as_u64().unwrap_or(0) {

@@ -17,6 +17,7 @@ use super::may::{Build, Read};
 use super::{AsMember, AsMemberOrOperator, AsOperator, Caller};
 use crate::actors::Edited;
 use crate::auth::Permission;
+use crate::books::MissingCount;
 use crate::catalog::manifest::ToolSpec;
 use crate::catalog::revision::{PriceChange, ServiceState, Version};
 use crate::catalog::{Catalog, Listing, Manifest, Revision, diff};
@@ -62,6 +63,9 @@ pub struct ServiceDetail {
     pub manifest: Manifest,
     /// The key for checking `X-Stallage-Signature`; null for roles that do not build.
     pub signing_secret: Option<String>,
+    /// Set if a metered reply of this version lately had no count, and so was not paid for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_count: Option<MissingCount>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -191,13 +195,17 @@ pub async fn list(caller: &AsMemberOrOperator<Read>) -> Result<Page<ServiceView>
     Ok(Page::whole(listings).map(|listing| view(&listing)))
 }
 
-fn detail(caller: &Caller, listing: &Listing) -> ServiceDetail {
+async fn detail(caller: &Caller, listing: &Listing) -> ServiceDetail {
     let signing_secret = caller.may(Permission::Build).then(|| listing.signing_secret.clone());
-    ServiceDetail { service: view(listing), manifest: listing.revision.latest().manifest.clone(), signing_secret }
+    let manifest = listing.revision.latest().manifest.clone();
+    // A service can be read while the store is away.
+    let missing_count =
+        caller.books().missing_count(listing.id(), listing.revision.version.number).await.ok().flatten();
+    ServiceDetail { service: view(listing), manifest, signing_secret, missing_count }
 }
 
 pub async fn get(caller: &AsMemberOrOperator<Read>, name: &str) -> Result<ServiceDetail> {
-    Ok(detail(caller, &*existing(caller, name).await?))
+    Ok(detail(caller, &*existing(caller, name).await?).await)
 }
 
 /// `edited` says how much of the revision `change` touches.
@@ -277,7 +285,8 @@ pub async fn rotate_signing_secret(caller: &AsMember<Build>, name: &str) -> Resu
         revision.signing_generation += 1;
         Ok(())
     };
-    Ok(detail(caller, &*edit(&caller.grant()?, name, "service.signing_secret_rotated", Edited::More, change).await?))
+    Ok(detail(caller, &*edit(&caller.grant()?, name, "service.signing_secret_rotated", Edited::More, change).await?)
+        .await)
 }
 
 /// Roughly what a service takes in each replica's memory.

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::ids::ServiceId;
 use crate::json::json_raw;
 use crate::ledger::token::{Ancestry, allowed_services};
+use crate::usage::rates_text;
 use crate::web::site::Site;
 
 const OWN_TOOLS_MAX: usize = 30;
@@ -69,8 +70,13 @@ pub fn definition(
                 properties.entry(argument).or_insert(described);
             }
         }
-        let up_to = if quote.is_exact() { "" } else { "up to " };
-        format!("{about}\nCosts {up_to}{} USDC, charged only for a result.", quote.ceiling).trim().into()
+        let rates = quote.terms.pricing.rates();
+        let price = match quote.stated_ceiling() {
+            _ if rates.is_empty() => format!("{}{}", if quote.is_exact() { "" } else { "up to " }, quote.ceiling),
+            Some(ceiling) => format!("{}, and up to {ceiling}", rates_text(&rates)),
+            None => rates_text(&rates),
+        };
+        format!("{about}\nCosts {price} USDC, charged only for a result.").trim().into()
     };
     let mut tool = Tool::new(name, description, schema);
     tool.annotations = quote.spec().annotations.clone().and_then(|hints| serde_json::from_value(hints.into()).ok());

@@ -6,9 +6,11 @@ use actix_web::HttpRequest;
 use actix_web::web::Data;
 
 use crate::auth::pay_token::Claims;
+use crate::call::HungUp;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
 use crate::memory::Memory;
+use crate::web::connection::Connection;
 use crate::web::request::{self, header};
 use crate::web::site::Site;
 
@@ -29,6 +31,7 @@ pub struct Visitor {
     pub service: Option<ServiceId>,
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,
+    pub hung_up: HungUp,
 }
 
 impl Visitor {
@@ -56,6 +59,7 @@ impl Visitor {
             service: path.strip_prefix(SERVICE_PREFIX).map(Into::into),
             idempotency_key: request::idempotency_key(request),
             traceparent: request::traceparent(header(request, "traceparent")),
+            hung_up: Connection::of(request).hung_up(),
         })
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::auth::Permission;
 use crate::call::{Answer, Call, prepare};
-use crate::catalog::request::Target;
+use crate::catalog::request::{Occasion, Target};
 use crate::error::{Error, Result};
 use crate::json::json_value;
 use crate::money::Amount;
@@ -19,15 +19,18 @@ use crate::web::console::blocks::{Block, Card, Cell, Screen, milliseconds, perce
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::{Fields, Visit};
-use crate::web::console::wording::money;
+use crate::web::console::wording::{self, money, rates};
 
 const SERVICES_PER_PAGE: usize = 24;
 const REPLY_SHOWN_CHARS: usize = 20_000;
+/// A model has no ceiling, so a call from the console is given this much for its tokens.
+const MODEL_TRY_MAX: Amount = Amount::from_micros(100_000);
 
 fn price(tool: &ToolOffer) -> String {
+    let at_most = tool.ceiling.map(|ceiling| format!(", at most {}", money(ceiling))).unwrap_or_default();
     match tool {
+        _ if !tool.rates.is_empty() => format!("{}{at_most} USDC", rates(&tool.rates)),
         _ if tool.price.is_zero() => "Free".into(),
-        ToolOffer { metered: Some(_), .. } => format!("up to {} USDC", money(tool.price)),
         _ => format!("{} USDC", money(tool.price)),
     }
 }
@@ -137,7 +140,9 @@ pub async fn service(visit: &Visit) -> Result<Screen> {
         let rise = tool
             .next_price
             .as_ref()
-            .map(|next| format!(" Costs {} from {}.", money(next.price), time(&next.effective_at)))
+            .map(|next| {
+                format!(" Costs {} from {}.", wording::price(next.price, &next.rates), time(&next.effective_at))
+            })
             .unwrap_or_default();
         let url = format!("{}?tool={}&cursor={}", visit.path, tool.name, percent_encoded(visit.query.raw("cursor")));
         vec![
@@ -149,11 +154,12 @@ pub async fn service(visit: &Visit) -> Result<Screen> {
     let tools = Block::table("Tools", &["Name", "What it does", ">Price"], "", offer.tools.iter().map(row))
         .paged(visit, offer.next_cursor.clone());
     let arguments = example_arguments(&tool.input_schema);
+    let most = tool.ceiling.unwrap_or(if tool.model.is_some() { tool.price + MODEL_TRY_MAX } else { tool.price });
     let mut fields = vec![
-        Field::new("hidden", "price", "The price").value(tool.price),
+        Field::new("hidden", "price", "The price").value(most),
         Field::new("textarea", "arguments", "Arguments").value(format!("{arguments:#}")),
     ];
-    let about = match (tool.price.is_zero(), visit.may(Permission::Build)) {
+    let about = match (most.is_zero(), visit.may(Permission::Build)) {
         (true, _) => "This makes a real call. It is free.".into(),
         (false, true) => {
             format!("This makes a real call, and takes {} from your balance if it gives a result.", price(&tool))
@@ -208,7 +214,7 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
     // Wrong arguments are refused before a token is made for them.
     let listing = catalog::visible_listing(&visit.caller, &visit.id).await?;
     let target = Arc::new(target);
-    prepare(&target, &listing, &visit.caller.memory).await?;
+    prepare(&target, &listing, Occasion::at(visit.site.now_ms()), &visit.caller.memory).await?;
     let call = Call {
         max_price: Some(price),
         ..Call::new(visit.id.as_str().into(), target, tender(visit, price).await?, visit.caller.memory.clone())
@@ -239,10 +245,12 @@ pub async fn try_tool(visit: &Visit, _: &str) -> Result<Done> {
 }
 
 fn text_of(reply: &Reply) -> String {
-    match (reply.json(), reply) {
-        (None, Reply::Http(reply)) => {
-            str::from_utf8(&reply.body).map_or_else(|_| format!("A file of {} bytes.", reply.body.len()), str::to_owned)
-        }
-        (json, _) => format!("{:#}", json.unwrap_or_default()),
+    match reply {
+        Reply::Mcp(result) => format!("{result:#}"),
+        Reply::Http(reply) => match (reply.json(), str::from_utf8(&reply.body)) {
+            (Some(json), _) => format!("{json:#}"),
+            (None, Ok(text)) => text.into(),
+            (None, Err(_)) => format!("A file of {} bytes.", reply.body.len()),
+        },
     }
 }

@@ -7,6 +7,7 @@ use crate::operations::charges::{self, ChargeFilter, ChargeView, NewRefund};
 use crate::operations::may::{Money, Read};
 use crate::operations::statements::{GroupBy, Party};
 use crate::operations::{AsMember, AsMemberOrOperator};
+use crate::usage::Used;
 use crate::web::console::blocks::{Block, Cell, Screen};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
@@ -83,6 +84,12 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
         ("Operator's fee", Cell::money(charge.fee)),
         ("Refunded", Cell::money(charge.refunded)),
     ];
+    let counted = |used: &Used| {
+        vec![Cell::text(&used.unit), Cell::number(used.count), Cell::money(used.price), Cell::number(used.per)]
+    };
+    let usage = (!charge.usage.is_empty()).then(|| {
+        Block::table("What was counted", &["Unit", ">Count", ">Price", ">Per"], "", charge.usage.iter().map(counted))
+    });
     let receipt = charge
         .settlement
         .map(|settlement| Block::code("Signed receipt, for stallage receipt verify", format!("{settlement:#}")));
@@ -95,6 +102,7 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
     let refund = (may_refund && charge.refunded < charge.amount)
         .then(|| Form::new("Refund", ("refund", "Refund"), fields).block());
     Ok(Screen::new(format!("Charge of {} USDC", money(charge.amount)), "", [Block::facts("", facts)])
+        .and(usage)
         .and(receipt)
         .and(refund))
 }

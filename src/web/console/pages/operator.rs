@@ -16,7 +16,7 @@ use crate::web::console::blocks::{Block, Cell, Screen, time};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
-use crate::web::console::wording::money;
+use crate::web::console::wording::{money, price};
 
 const REVIEWS_SHOWN: usize = 20;
 const TOOLS_SHOWN: usize = 200;
@@ -169,10 +169,10 @@ fn review(review: Review) -> [Block; 2] {
     let manifest = &review.manifest;
     let hosts: std::collections::BTreeSet<_> = manifest.urls().map(|url| format!("Calls {url}")).collect();
     let outside = manifest.auto_pay.map(|max| format!("Asks the hub's wallet to pay it up to {} a call", money(max)));
-    let tools =
-        manifest.tools.iter().take(TOOLS_SHOWN).map(|tool| {
-            format!("{}, {} USDC: {}", tool.name, money(manifest.pricing_of(tool).ceiling), tool.description)
-        });
+    let tools = manifest.tools.iter().take(TOOLS_SHOWN).map(|tool| {
+        let pricing = manifest.pricing_of(tool);
+        format!("{}, {} USDC: {}", tool.name, price(pricing.ceiling, &pricing.rates()), tool.description)
+    });
     let lines: Vec<_> =
         hosts.into_iter().chain(outside).chain(review.difference.iter().cloned()).chain(tools).collect();
     let title = format!(

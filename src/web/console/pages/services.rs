@@ -17,7 +17,7 @@ use crate::web::console::chart::Chart;
 use crate::web::console::done::Done;
 use crate::web::console::form::{Button, Field, Form};
 use crate::web::console::visit::Visit;
-use crate::web::console::wording::money;
+use crate::web::console::wording::{money, price};
 
 const SERVICES_PER_PAGE: usize = 100;
 /// A larger manifest is edited as a file.
@@ -118,10 +118,11 @@ pub fn published(published: Published) -> Done {
         None if published.changed => format!("{} version {} is published.", service.id, service.version),
         None => "Nothing changed.".into(),
     });
-    let prices = published
-        .price_changes
-        .iter()
-        .map(|change| format!("{} costs {} from {} UTC", change.tool, money(change.to), time(&change.effective_at)));
+    let prices = published.price_changes.iter().map(|change| {
+        let new = price(change.to, &change.to_rates);
+        let old = price(change.from, &change.from_rates);
+        format!("{} costs {new} from {} UTC, in place of {old}", change.tool, time(&change.effective_at))
+    });
     let changes: Vec<_> = published.difference.iter().cloned().chain(prices).collect();
     if !changes.is_empty() {
         done = done.showing("What changed", changes.join("\n"));
@@ -141,6 +142,13 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
         .rejected_because
         .as_ref()
         .map(|reason| Block::problem(&format!("The operator turned the last version down. {reason}")));
+    let uncounted = detail.missing_count.as_ref().map(|missing| {
+        Block::problem(&format!(
+            "A call of {} could not be charged. {}",
+            missing.tool,
+            missing.message.replace('`', "")
+        ))
+    });
     let offer = (service.state == ServiceState::Live)
         .then(|| ("In the catalog", Cell::link(format!("/catalog/{}", service.id), "See it as a buyer does")));
     let facts = [
@@ -157,8 +165,9 @@ pub async fn one(visit: &Visit) -> Result<Screen> {
         switch,
         Button::new("delete", "Delete", "").asking("Take this service out of the catalog?"),
     ]);
-    let mut screen = Screen::new(&*service.id, &manifest.description, in_review.into_iter().chain(rejected))
-        .and([Block::facts("", facts.into_iter().chain(offer)), charts(&days)]);
+    let mut screen =
+        Screen::new(&*service.id, &manifest.description, in_review.into_iter().chain(rejected).chain(uncounted))
+            .and([Block::facts("", facts.into_iter().chain(offer)), charts(&days)]);
     if visit.may(Permission::Build) {
         screen.blocks.push(
             Form::new("Test a tool", ("test", "Test"), test_fields(manifest))
