@@ -1,7 +1,8 @@
 //! Something that all accounts draw on, such as memory or database connections, shared so that none can use it up.
 //!
 //! An owner may never hold more than is left free. So one alone gets half, two that are greedy a third each, and there
-//! is always some left for the next.
+//! is always some left for the next. Callers with no account can appear under many addresses, so what they hold together
+//! counts against each of them too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -34,6 +35,7 @@ pub struct Pool {
 struct State {
     used: usize,
     held: HashMap<CompactString, usize>,
+    held_by_strangers: usize,
     /// Only the first in each owner's queue competes with other owners, so a long queue is no advantage.
     queues: HashMap<CompactString, Arc<tokio::sync::Mutex<()>>>,
 }
@@ -42,6 +44,7 @@ struct State {
 pub struct Share {
     pool: Arc<Pool>,
     owner: CompactString,
+    is_strangers: bool,
     amount: AtomicUsize,
 }
 
@@ -52,7 +55,14 @@ impl Pool {
 
     /// It holds nothing yet.
     pub fn share(self: &Arc<Self>, owner: &str) -> Share {
-        Share { pool: self.clone(), owner: owner.into(), amount: AtomicUsize::new(0) }
+        Share { pool: self.clone(), owner: owner.into(), is_strangers: false, amount: AtomicUsize::new(0) }
+    }
+
+    /// The same, for a caller that is known only by its address.
+    pub fn strangers_share(self: &Arc<Self>, address: &str) -> Share {
+        let mut share = self.share(address);
+        share.is_strangers = true;
+        share
     }
 
     /// Waits for one unit, of a pool that counts things done at once.
@@ -95,14 +105,18 @@ impl Share {
         &self.owner
     }
 
+    pub fn is_strangers(&self) -> bool {
+        self.is_strangers
+    }
+
     /// The most that one owner can ever hold.
     pub fn max(&self) -> usize {
-        self.pool.capacity().div_ceil(2)
+        self.pool.capacity().div_ceil(if self.is_strangers { 3 } else { 2 })
     }
 
     /// Another share of the same owner, for something that is given back at another time.
     pub fn sibling(&self) -> Self {
-        self.pool.share(&self.owner)
+        if self.is_strangers { self.pool.strangers_share(&self.owner) } else { self.pool.share(&self.owner) }
     }
 
     /// Adds to the share, and waits briefly if need be.
@@ -149,6 +163,7 @@ impl Share {
         }
         let mut state = self.pool.state.lock();
         let held = state.held.get(&self.owner).copied().unwrap_or(0) + more;
+        let held = if self.is_strangers { held + state.held_by_strangers + more } else { held };
         // An owner that has nothing may take the very last unit.
         let is_fair = self.pool.capacity().checked_sub(state.used + more).is_some_and(|free| held <= free || held == 1);
         if is_fair {
@@ -160,6 +175,9 @@ impl Share {
     fn change_to(&self, amount: usize, state: &mut State) {
         let before = self.amount.swap(amount, Ordering::Relaxed);
         state.used = state.used + amount - before;
+        if self.is_strangers {
+            state.held_by_strangers = state.held_by_strangers + amount - before;
+        }
         let held = state.held.entry(self.owner.clone()).or_default();
         *held = *held + amount - before;
         if *held == 0 {
@@ -199,6 +217,15 @@ mod tests {
         assert!(shares[0].sibling().take_at_once(1).is_err());
         drop(shares);
         assert_eq!(pool.used(), 0);
+    }
+
+    #[test]
+    fn strangers_under_many_addresses_leave_half_to_accounts() {
+        let pool = pool_of(9000);
+        let shares: Vec<_> = (0..100).map(|address| pool.strangers_share(&address.to_string())).collect();
+        let taken: Vec<_> = shares.iter().map(take_all).collect();
+        assert_eq!(taken[..2], [3000, 1000]);
+        assert!(pool.used() <= 4500);
     }
 
     #[tokio::test(start_paused = true)]

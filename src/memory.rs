@@ -102,7 +102,11 @@ impl Budget {
         })
     }
 
-    /// `owner` is an account, or the address of a caller that has none.
+    /// For a caller that has no account.
+    pub fn for_stranger(self: &Arc<Self>, address: &str) -> Arc<Memory> {
+        Arc::new(Memory { budget: self.clone(), share: self.pool.strangers_share(address) })
+    }
+
     pub fn for_request(self: &Arc<Self>, owner: &str) -> Arc<Memory> {
         Arc::new(Memory { budget: self.clone(), share: self.pool.share(owner) })
     }
@@ -134,7 +138,7 @@ fn too_large(needed_bytes: usize, max_bytes: usize) -> Error {
 impl Memory {
     /// For another request of the same owner.
     pub fn anew(&self) -> Arc<Self> {
-        self.budget.for_request(self.owner())
+        Arc::new(Self { budget: self.budget.clone(), share: self.sibling() })
     }
 
     /// Adds to the request's share, and waits briefly if the account has none left.

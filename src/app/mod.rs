@@ -225,6 +225,7 @@ impl Replica {
             books.clear_marks().await,
             // Clearing may find results that a repeat is waiting for.
             books.save_undelivered().await,
+            books.clear_marks_for_good().await,
             books.flush().await,
             listings.save_all_counts().await,
         ];

@@ -71,6 +71,7 @@ impl Secrets {
         }
         let hub_id = HubId::from(database.meta_or(Meta::HubId, &HubId::new(crate::clock::now_ms())).await?.as_str());
         let vault = Vault::new(&self.data_key(database, &hub_id).await?);
+        crate::ledger::key_filter::set_salt(vault.derive(&["key filter"]));
         let keyring = Keyring::new(&self.current, &self.previous, &url);
         let published_keys = publish_keys(database, &keyring).await?;
         Ok(Identity::new(hub_id, Issuer { url, network, keyring }, published_keys, vault))

@@ -136,12 +136,13 @@ impl Holds {
         let mut sent = self.send(|| batch(copy)).await;
         // The hold's own guard comes first, so any other refusal is for lack of room.
         if copy == Copy::Apart && matches!(sent.outcome, Some(Outcome::Refused { op: 1.., .. })) {
-            outbox.unplan(&reply, std::mem::replace(&mut copy, Copy::Nowhere));
+            outbox.unplan(entry);
+            copy = Copy::Nowhere;
             let Sent { outcome, may_have_run } = self.send(|| batch(copy)).await;
             sent = Sent { outcome, may_have_run: may_have_run || sent.may_have_run };
         }
         if let Err(failure) = self.conclude_capture(entry, sent).await {
-            outbox.unplan(&reply, copy);
+            outbox.unplan(entry);
             // The buyer is told to look the charge up, so if there is one, its result must be there too.
             if failure.code == Code::OutcomeUnknown {
                 drop(outbox.guard(entry, reply));

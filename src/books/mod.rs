@@ -23,6 +23,7 @@ pub mod events;
 mod holds;
 mod journal;
 mod kept_replies;
+mod large_copies;
 mod listings;
 mod missing_counts;
 mod notes;
@@ -45,6 +46,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
 
 pub use self::api_keys::KeyHolder;
 pub use self::archiver::Archiver;
@@ -86,6 +88,10 @@ pub struct Books {
     pub reports: Arc<Pool>,
     /// Turns for short reads that a call, or a flood of requests, can cause.
     lookups: Arc<Pool>,
+    /// Turns to read a kept reply from the store. They are apart, so that a database that is away holds up none.
+    rereads: Arc<Pool>,
+    /// Each rescue of an overdue result has that result in memory.
+    rescues: Semaphore,
     /// How many replicas are running.
     replicas: AtomicUsize,
     /// Wallets that have their account, which spares each payment a write.
@@ -120,6 +126,8 @@ impl Books {
             // Together they leave a connection to the database for everything else.
             reports: turns("reports", 3, 64),
             lookups: turns("lookups", 4, 4096),
+            rereads: turns("lookups", 4, 4096),
+            rescues: Semaphore::new(4),
             replicas: AtomicUsize::new(1),
             known_wallets: Cache::new(KNOWN_WALLETS_MAX),
             are_key_copies_stale: AtomicBool::new(false),

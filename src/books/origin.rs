@@ -33,8 +33,8 @@ impl Books {
         let database = &self.database;
         let origin = database.origin().await?;
         let last_run = database.meta(Meta::Origin).await?.and_then(|text| serde_json::from_str::<LastRun>(&text).ok());
-        // The embedded store lies beside the database, and was copied with it.
-        let is_vouched_for = is_in_step_with_store && self.store.shared().is_some();
+        // The embedded store lies beside a SQLite database, and was copied with it.
+        let is_vouched_for = is_in_step_with_store && (self.store.shared().is_some() || origin.path.is_none());
         if last_run.as_ref().is_some_and(|last_run| last_run.shows_restore(&origin, is_vouched_for)) {
             database.hand_in(&[restore_mark(database.last_entry_at_ms().await?)]).await?;
         }

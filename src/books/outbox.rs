@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::kept_replies::{Kept, KeptReplies};
+use super::large_copies::LargeCopies;
 use crate::fair_share::Share;
 use crate::ids::{Account, EntryId};
 use crate::ledger::Entry;
@@ -50,8 +51,7 @@ pub(super) struct Queues {
     /// The same, and no repeat can ask for them, so their replies can go too.
     pub unwanted: Vec<EntryId>,
     pub kept: KeptReplies,
-    /// The large replies that are in the store, and have not been delivered.
-    large_bytes: usize,
+    pub large: LargeCopies,
     /// On their way to buyers, with no copy in the store.
     uncopied: BTreeMap<EntryId, (Instant, PaidResult)>,
     /// Delivered, with no copy in the store. A repeat may yet be waiting for one.
@@ -59,11 +59,18 @@ pub(super) struct Queues {
     undelivered: BTreeMap<EntryId, PaidResult>,
     undelivered_bytes: usize,
     /// Still wanted, and to be saved from the store's copy.
-    pub to_move: Vec<EntryId>,
+    pub to_move: Vec<ToMove>,
     /// Fetched again by their buyers, so the database need not keep them for long.
     pub collected: Vec<EntryId>,
     /// Undelivered results of calls with no key, to be listed for their buyers' retries.
     pub abandoned: Vec<Abandoned>,
+}
+
+#[derive(Clone)]
+pub(super) struct ToMove {
+    pub charge: EntryId,
+    /// Its buyer never got it, and so is refunded if the store turns out not to have it.
+    pub is_undelivered: bool,
 }
 
 #[derive(Clone)]
@@ -85,6 +92,7 @@ pub struct DeliveryGuard {
     result: Option<PaidResult>,
     /// A result that cost nothing is never saved.
     was_paid: bool,
+    since: Instant,
     is_delivered: bool,
     unsent: Option<TaskTrackerToken>,
     memory: Option<Share>,
@@ -132,7 +140,6 @@ impl Drop for DeliveryGuard {
         let outbox = &self.outbox;
         let mut queues = outbox.queues.lock();
         if result.is_large_copy() {
-            queues.large_bytes -= result.reply.len();
             outbox.has_large.notify_one();
         }
         let is_saved_already = result.marked == Some(Copy::Nowhere) && queues.uncopied.remove(&result.charge).is_none();
@@ -141,7 +148,18 @@ impl Drop for DeliveryGuard {
                 queues.abandoned.push(call);
                 outbox.has_large.notify_one();
             }
-            return outbox.queue_to_save(&mut queues, result);
+            // With no mark of its own, it is a repeat's copy of a result that its first call sees through.
+            let to_move = ToMove { charge: result.charge.clone(), is_undelivered: result.marked.is_some() };
+            if !outbox.queue_to_save(&mut queues, result) {
+                queues.to_move.push(to_move);
+            }
+            return;
+        }
+        // A result that took this long to read may have been saved meanwhile.
+        let may_be_saved = is_saved_already || result.marked.is_none() || self.since.elapsed() > UNCOPIED_MAX;
+        if may_be_saved && queues.collected.len() < COLLECTED_WAITING_MAX {
+            queues.collected.push(result.charge.clone());
+            outbox.has_undelivered.notify_one();
         }
         match result.marked {
             Some(Copy::Nowhere) if !is_saved_already => {
@@ -149,10 +167,6 @@ impl Drop for DeliveryGuard {
                 outbox.has_large.notify_one();
             }
             Some(Copy::InMark | Copy::Apart) => queues.clear(result),
-            _ if queues.collected.len() < COLLECTED_WAITING_MAX => {
-                queues.collected.push(result.charge);
-                outbox.has_undelivered.notify_one();
-            }
             _ => {}
         }
     }
@@ -161,6 +175,9 @@ impl Drop for DeliveryGuard {
 impl Queues {
     fn clear(&mut self, result: PaidResult) {
         let PaidResult { charge, buyer, charged_at_ms, reply, marked, wanted_until_ms } = result;
+        if marked.is_some() {
+            self.large.remove(&charge);
+        }
         match (marked, wanted_until_ms) {
             (None, _) => {}
             (Some(Copy::InMark), _) => self.marked.push(charge),
@@ -197,6 +214,7 @@ impl Outbox {
             outbox: self.clone(),
             result: Some(result),
             was_paid: charge.is_some_and(|charge| !charge.amount.is_zero()),
+            since: Instant::now(),
             is_delivered: false,
             unsent: Some(self.unsent.token()),
             memory: None,
@@ -209,18 +227,17 @@ impl Outbox {
         if reply.len() <= LARGE_BYTES {
             return Copy::best_for(entry, reply);
         }
-        let mut queues = self.queues.lock();
-        if queues.large_bytes + reply.len() > self.budget_bytes.load(Ordering::Relaxed) {
-            return Copy::Nowhere;
+        let buyer = entry.charge().map(|charge| charge.buyer.clone()).unwrap_or_default();
+        let budget_bytes = self.budget_bytes.load(Ordering::Relaxed);
+        if self.queues.lock().large.add(&entry.id, &buyer, reply.len(), budget_bytes) {
+            Copy::Apart
+        } else {
+            Copy::Nowhere
         }
-        queues.large_bytes += reply.len();
-        Copy::Apart
     }
 
-    pub(super) fn unplan(&self, reply: &[u8], copy: Copy) {
-        if copy == Copy::Apart && reply.len() > LARGE_BYTES {
-            self.queues.lock().large_bytes -= reply.len();
-        }
+    pub(super) fn unplan(&self, entry: &Entry) {
+        self.queues.lock().large.remove(&entry.id);
     }
 
     /// For a result whose mark was stored with its charge.
@@ -235,29 +252,33 @@ impl Outbox {
         guard
     }
 
-    pub(super) fn save(&self, result: PaidResult) {
-        self.queue_to_save(&mut self.queues.lock(), result);
+    /// False if too much waits for the database already.
+    pub(super) fn save(&self, result: PaidResult) -> bool {
+        self.queue_to_save(&mut self.queues.lock(), result)
     }
 
     /// Queues the results that only this replica has had for too long.
     pub(super) fn save_slow_uncopied(&self) {
         let mut queues = self.queues.lock();
         let slow: Vec<_> = queues.uncopied.extract_if(.., |_, (since, _)| since.elapsed() > UNCOPIED_MAX).collect();
-        for (_, (_, result)) in slow {
-            self.queue_to_save(&mut queues, result);
+        for (charge, (since, result)) in slow {
+            if !self.queue_to_save(&mut queues, result.clone()) {
+                queues.uncopied.insert(charge, (since, result));
+            }
         }
     }
 
-    fn queue_to_save(&self, queues: &mut Queues, result: PaidResult) {
+    fn queue_to_save(&self, queues: &mut Queues, result: PaidResult) -> bool {
+        self.has_undelivered.notify_one();
         if let Some(queued) = queues.undelivered.get_mut(&result.charge) {
             queued.marked = queued.marked.or(result.marked);
         } else if queues.undelivered_bytes + result.reply.len() > self.unsaved_max_bytes {
-            queues.to_move.push(result.charge);
+            return false;
         } else {
             queues.undelivered_bytes += result.reply.len();
             queues.undelivered.insert(result.charge.clone(), result);
         }
-        self.has_undelivered.notify_one();
+        true
     }
 
     pub(super) fn next_to_save(&self) -> Option<PaidResult> {
@@ -291,9 +312,9 @@ impl Outbox {
         }
     }
 
-    /// For a result that only the store has, and that must leave it.
+    /// For a delivered result that only the store has, and that must leave it.
     pub(super) fn move_to_database(&self, charge: EntryId) {
-        self.queues.lock().to_move.push(charge);
+        self.queues.lock().to_move.push(ToMove { charge, is_undelivered: false });
         self.has_undelivered.notify_one();
     }
 

@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 
 use super::Books;
 use super::commands::Refunded;
-use super::outbox::PaidResult;
+use super::outbox::{PaidResult, ToMove};
 use crate::clock::SECOND_MS;
 use crate::database::results::SavedResult;
 use crate::digest::Digest;
@@ -21,7 +21,7 @@ use crate::json::decode;
 use crate::ledger::delivery::{self, Packed, REPLY_KEPT_MS};
 use crate::ledger::entry::Change;
 use crate::ledger::idempotency::OUTCOME_KEPT_MS;
-use crate::ledger::{Entry, Hold, keys};
+use crate::ledger::{Batch, Entry, Hold, Op, keys};
 use crate::store::{Chunk, Unarchived};
 
 pub(super) const CHARGES_PER_BATCH: usize = 500;
@@ -61,24 +61,28 @@ impl Books {
         let uncopied = std::mem::take(&mut outbox.queues.lock().delivered_uncopied);
         let drops = uncopied.into_iter().map(async |result| {
             let dropped = self.writer.apply(delivery::drop_unless_awaited(&result.charge)).await;
-            if !dropped.is_ok_and(|outcome| outcome.is_applied()) {
-                outbox.save(result);
+            let charge = result.charge.clone();
+            if !dropped.is_ok_and(|outcome| outcome.is_applied()) && !outbox.save(result) {
+                outbox.queues.lock().unwanted.push(charge);
             }
         });
         futures_util::future::join_all(drops).await;
-        let marked = std::mem::take(&mut outbox.queues.lock().marked);
+        // Each leaves its queue only once the store has answered. A mark that stayed could lead to a wrong refund.
+        let marked = outbox.queues.lock().marked.clone();
         for charges in marked.chunks(CHARGES_PER_BATCH) {
             self.writer.apply(delivery::clear_marks(charges)).await?;
+            outbox.queues.lock().marked.drain(..charges.len());
         }
-        let mut unwanted = std::mem::take(&mut outbox.queues.lock().unwanted);
         let evicted = outbox.queues.lock().kept.evict_beyond(outbox.budget_bytes.load(Ordering::Relaxed));
         self.metrics.replies_dropped.inc_by(evicted.len() as u64);
         let awaited_since_ms = self.now_ms() - MAY_BE_AWAITED_FOR_MS;
         let (recent, old): (Vec<_>, Vec<_>) =
             evicted.into_iter().partition(|kept| kept.charged_at_ms > awaited_since_ms);
-        unwanted.extend(old.into_iter().map(|kept| kept.charge));
+        outbox.queues.lock().unwanted.extend(old.into_iter().map(|kept| kept.charge));
+        let unwanted = outbox.queues.lock().unwanted.clone();
         for charges in unwanted.chunks(CHARGES_PER_BATCH) {
             self.writer.apply(delivery::drop_replies(charges)).await?;
+            outbox.queues.lock().unwanted.drain(..charges.len());
         }
         let drops = recent.into_iter().map(async |kept| {
             if !self.writer.apply(delivery::drop_unless_awaited(&kept.charge)).await?.is_applied() {
@@ -87,6 +91,13 @@ impl Books {
             Ok::<_, Error>(())
         });
         try_join_all(drops).await.map(drop)
+    }
+
+    /// Clearing marks does not wait for the embedded store's disk. A write that does wait takes those before it along.
+    pub async fn clear_marks_for_good(&self) -> Result<()> {
+        self.clear_marks().await?;
+        self.writer.apply(Batch::of([Op::Backlog(i32::MAX.into())])).await?;
+        Ok(())
     }
 
     /// Moves undelivered results to the database. Each stays in memory until the database has it.
@@ -102,11 +113,12 @@ impl Books {
             outbox.saved(&charge);
         }
         loop {
-            let Some(charge) = outbox.queues.lock().to_move.last().cloned() else { break };
-            self.rescue(&charge, self.in_store(&charge).await?.reply).await?;
+            let Some(ToMove { charge, is_undelivered }) = outbox.queues.lock().to_move.first().cloned() else { break };
+            let is_dealt_with = self.rescue(&charge, self.in_store(&charge).await?.reply, is_undelivered).await?;
             let mut queues = outbox.queues.lock();
-            queues.to_move.retain(|other| *other != charge);
-            queues.unwanted.push(charge);
+            queues.to_move.remove(0);
+            queues.large.remove(&charge);
+            queues.unwanted.extend(is_dealt_with.then_some(charge));
         }
         for charges in collected.chunks(CHARGES_PER_BATCH) {
             self.database.expire_results_by(charges, self.now_ms() + REPLY_KEPT_MS).await?;
@@ -126,25 +138,27 @@ impl Books {
 impl Books {
     /// Deals with a mark that no replica has cleared in time.
     pub async fn rescue_overdue(&self, charge: &EntryId) -> Result<()> {
+        let _turn = self.rescues.acquire().await;
         let InStore { is_marked, reply } = self.in_store(charge).await?;
         if is_marked {
-            self.rescue(charge, reply).await?;
+            self.rescue(charge, reply, true).await?;
             self.writer.apply(delivery::drop_replies(std::slice::from_ref(charge))).await?;
         }
         Ok(())
     }
 
-    /// Makes sure that the database has the result. If no store has it any more, refunds the charge.
-    async fn rescue(&self, charge_id: &EntryId, in_store: Option<Bytes>) -> Result<()> {
-        let Some(entry) = self.entry(charge_id).await? else { return Ok(()) };
-        let Some(charge) = entry.charge() else { return Ok(()) };
+    /// Makes sure that the database has the result. If no store has it any more, refunds an undelivered one. False if
+    /// nothing was done.
+    async fn rescue(&self, charge_id: &EntryId, in_store: Option<Bytes>, is_undelivered: bool) -> Result<bool> {
+        let Some(entry) = self.entry(charge_id).await? else { return Ok(false) };
+        let Some(charge) = entry.charge() else { return Ok(false) };
         if let Some(reply) = self.or_saved(charge_id, in_store).await? {
             let expires_at_ms = entry.at_ms + OUTCOME_KEPT_MS;
             let result = SavedResult { charge: charge_id, buyer: &charge.buyer, reply: &reply, expires_at_ms };
-            return self.database.save_result(result).await;
+            return self.database.save_result(result).await.map(|()| true);
         }
-        if self.refunded([charge_id]).await? == [charge.amount] {
-            return Ok(());
+        if !is_undelivered || self.refunded([charge_id]).await? == [charge.amount] {
+            return Ok(is_undelivered);
         }
         let id = EntryId::derived(EntryKind::Refund, Digest::of_parts(&["lost result", charge_id]));
         let reason = "the result was lost before it was delivered";
@@ -158,7 +172,7 @@ impl Books {
             .await?;
         self.metrics.results_refunded.inc();
         tracing::warn!(charge = &**charge_id, "a result was lost before it was delivered, so its charge was refunded");
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -185,14 +199,17 @@ impl Books {
 
     /// The entry that an idempotency key names, and its result. Nothing if the entry was lost.
     pub async fn outcome(&self, id: &EntryId, buyer: &Account) -> Result<Option<Outcome>> {
-        let _turn = self.lookups.turn(buyer).await?;
+        let turn = self.rereads.turn(buyer).await?;
         let mut read = self.store.read(&[keys::delivery_mark(id), keys::reply(id)]).await?;
+        drop(turn);
         let kept = read.values.pop().flatten();
         let Packed { header, .. } = kept.clone().map(delivery::unpack).unwrap_or_default();
         let in_store = InStore::read(read.values.pop().flatten(), kept);
         let packed = (!header.is_empty()).then(|| decode::<Entry>(&header)).transpose()?;
         // A reply outlives a recovery, but the entry that is packed with it may not have.
-        let entry = match packed.filter(|entry| entry.at_ms > self.progress.epoch_began_at_ms()) {
+        let packed = packed.filter(|entry| entry.at_ms > self.progress.epoch_began_at_ms());
+        let _turn = if packed.is_none() { Some(self.lookups.turn(buyer).await?) } else { None };
+        let entry = match packed {
             Some(entry) => {
                 // The replica that wrote the entry may never have heard so. This one answers with it, so it keeps it too.
                 if let Some(store) = self.store.shared().filter(|_| read.seq > self.archived_seq()) {

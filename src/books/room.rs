@@ -74,8 +74,9 @@ impl Books {
         self.metrics.store_memory_bytes.set(memory.used_bytes as i64);
         self.metrics.store_memory_max_bytes.set(memory.max_bytes as i64);
         let mut is_full = memory.is_full;
+        let mut shed = Ok(());
         if is_full || is_short(memory) {
-            self.shed_replies().await?;
+            shed = self.shed_replies().await;
             is_full = self.store.memory().await?.is_full;
         }
         if self.metrics.store_full.get() != i64::from(is_full) {
@@ -85,7 +86,7 @@ impl Books {
                 false => tracing::info!("Redis has memory again"),
             }
         }
-        Ok(())
+        shed
     }
 
     /// Deletes delivered replies, oldest first, until the store has room.

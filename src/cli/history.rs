@@ -13,7 +13,7 @@ use super::input::read_input;
 use super::output::Output;
 use super::progress;
 use crate::document;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::operations::history::verify_file;
 
 #[derive(Subcommand)]
@@ -44,6 +44,7 @@ pub async fn run(command: History, output: Output) -> Result<()> {
         }
         History::MoveOut { month, file } => {
             let hub = HubClient::new()?;
+            check_is_old_enough(&hub, &month).await?;
             download(&hub, &month, &file).await?;
             let checked = check(&file, &hub.ask(&Ask::new("GET /.well-known/jwks.json").by_operator()).await?)?;
             let signature = json!({ "signature": checked["signature"] });
@@ -57,6 +58,18 @@ pub async fn run(command: History, output: Output) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// The hub would refuse it anyway, but only after the whole month had been written.
+async fn check_is_old_enough(hub: &HubClient, month: &str) -> Result<()> {
+    let months = hub.ask(&Ask::new("GET /v1/history").by_operator()).await?;
+    let listed = months["items"].as_array().into_iter().flatten().find(|listed| listed["month"] == month);
+    if listed.is_some_and(|listed| listed["state"] == "too_recent") {
+        let message =
+            format!("{month} is too recent: payouts still depend on it. Wait for the payout delay and two days.");
+        return Err(Error::new(Code::Conflict, message));
+    }
+    Ok(())
 }
 
 /// The file is on the disk before the hub is told, and an existing one is never overwritten: it may be the only copy.

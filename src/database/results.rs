@@ -32,10 +32,13 @@ impl Database {
         Ok(self.value::<Vec<u8>>(select, "reply").await?.map(Bytes::from))
     }
 
-    /// Brings the end of these results forward.
+    /// Brings the end of collected results forward. Until then a quarter of their size counts against their buyer, so
+    /// that fetching makes room at once, and fetching without end still cannot fill the database.
     pub async fn expire_results_by(&self, charges: &[EntryId], at_ms: i64) -> Result<()> {
-        let update =
-            self.query("UPDATE results").with(" SET expires_at_ms = ", &at_ms).with(" WHERE expires_at_ms > ", &at_ms);
+        let update = self
+            .query("UPDATE results")
+            .with(" SET bytes = bytes / 4, expires_at_ms = ", &at_ms)
+            .with(" WHERE expires_at_ms > ", &at_ms);
         self.run(update.sql(" AND charge IN ").tuple(charges.iter().map(ToValue::to_value))).await?;
         Ok(())
     }

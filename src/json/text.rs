@@ -8,7 +8,7 @@ const MEMBER_BYTES: usize = 90;
 const CONTAINER_BYTES: usize = 300;
 
 /// The parts of the text that lie between its strings.
-fn outside_strings(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn outside_strings(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (outside, string) = rest.split_at(memchr::memchr(b'"', rest).unwrap_or(rest.len()));
         let mut end = 1;

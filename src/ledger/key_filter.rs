@@ -4,6 +4,8 @@
 //! hash, and the minute of its entry. A key with no trace is new. One with a trace has almost certainly been used, and
 //! the database then has the last word.
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 
 use super::batch::Op;
@@ -20,7 +22,16 @@ const MINUTES: i64 = 1 << 24;
 /// A day, and some minutes for clocks that differ. `store/redis/apply.lua` has the same number.
 pub const KEPT_MINUTES: i64 = DAY_MS / MINUTE_MS + 5;
 
-/// The part of a key's hash that the filter uses: two bytes for the bucket, and then the fingerprint.
+/// A buyer can compute its keys' hashes. Without a secret it could aim them all at one bucket, which the store would then
+/// copy on every call. A process serves one hub, so it has one salt.
+static SALT: OnceLock<Digest> = OnceLock::new();
+
+/// Call it before any key is used. The salt must be the same on every replica, and for as long as the database lasts.
+pub fn set_salt(salt: Digest) {
+    SALT.get_or_init(|| salt);
+}
+
+/// The part of a key's salted hash that the filter uses: two bytes for the bucket, and then the fingerprint.
 #[derive(Clone, Copy, PartialEq)]
 pub struct ShortHash(pub [u8; 2 + FINGERPRINT_BYTES]);
 
@@ -30,7 +41,8 @@ pub fn minute_of(at_ms: i64) -> i64 {
 
 impl ShortHash {
     pub fn of(hash: &Digest) -> Self {
-        Self(std::array::from_fn(|index| hash.0[index]))
+        let salted = Digest::of([SALT.get_or_init(Digest::default).0, hash.0].as_flattened());
+        Self(std::array::from_fn(|index| salted.0[index]))
     }
 
     fn bucket_number(self) -> u16 {

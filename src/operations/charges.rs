@@ -237,6 +237,11 @@ pub async fn result(reader: &AsReader, id: &str) -> Result<(Reply, DeliveryGuard
 pub async fn refund(caller: &AsMemberOrOperator<Money>, charge_id: &str, new: NewRefund) -> Result<RefundView> {
     let charge_id = EntryId::from(charge_id);
     let sold = caller.books().entry(&charge_id).await?;
+    if sold.is_none() && caller.database().moved_out_through().await? > 0 {
+        let message =
+            format!("There is no charge `{charge_id}`. One of a month that was moved out cannot be refunded.");
+        return Err(Error::new(Code::NotFound, message));
+    }
     let charge = sold.as_ref().and_then(Entry::charge).filter(|charge| caller.reaches(&charge.service.account()));
     let not_sold = format!("You sold no charge `{charge_id}`. Only its provider or the operator can refund it.");
     let charge = charge.ok_or_else(|| Error::new(Code::NotFound, not_sold))?;

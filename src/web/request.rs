@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::limits::address_key;
 use crate::auth::pay_token::Claims;
 use crate::error::{Code, Error, Result};
-use crate::memory::Memory;
+use crate::memory::{LARGE_BYTES, Memory};
 use crate::operations::{Caller, Principal, Purpose};
 use crate::web::site::Site;
 
@@ -113,7 +113,7 @@ pub fn traceparent(value: Option<&str>) -> Option<String> {
 pub fn memory(request: &HttpRequest, site: &Site, token: Option<&Claims>) -> Arc<Memory> {
     match token {
         Some(claims) => site.memory.for_request(&claims.sub),
-        None => site.memory.for_request(&client_address(request, site).to_string()),
+        None => site.memory.for_stranger(&client_address(request, site).to_string()),
     }
 }
 
@@ -127,6 +127,8 @@ pub async fn body(request: &HttpRequest, mut payload: Payload, max_bytes: usize,
         return Err(too_large());
     }
     let mut room = memory.growing(BODY_COPIES);
+    // Announcing a length costs a stranger nothing, so it gets room only for what it has sent.
+    let length = if memory.is_strangers() { length.min(LARGE_BYTES) } else { length };
     room.cover(length).await?;
     let read = async {
         let mut body = Vec::with_capacity(length);

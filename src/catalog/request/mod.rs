@@ -27,7 +27,7 @@ use super::style::scalar;
 use super::terms::Terms;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result, suggestion};
-use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers};
+use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers, parse_tree};
 use crate::money::Amount;
 use crate::text::percent_decoded;
 
@@ -187,7 +187,7 @@ impl Target {
                     }
                     unknown_tool(listing, &format!("tool `{}`.{hint}", crate::text::shortened(name, 80)))
                 })?;
-                let arguments = serde_json::from_slice(self.payload())
+                let arguments = parse_tree(self.payload())
                     .map_err(|cause| wrong(format_args!("The arguments cannot be read: {cause}")))?;
                 by_arguments(listing, tool, arguments, meta, self.payload().len(), occasion)
             }
@@ -256,7 +256,7 @@ fn checked_terms(
 }
 
 pub(super) fn json_body(body: &[u8]) -> Result<Option<Value>> {
-    let parsed = (!body.is_empty()).then(|| serde_json::from_slice(body));
+    let parsed = (!body.is_empty()).then(|| parse_tree(body));
     parsed.transpose().map_err(|cause| wrong(format_args!("The body is not JSON: {cause}")))
 }
 

@@ -79,7 +79,8 @@ impl Raw<'_> {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             }
         }
-        if !spec.fixed.is_empty() {
+        // Such a request is built anew, so that the provider finds each argument where the hub has checked it.
+        if !spec.fixed.is_empty() || read.has_misplaced && listing.bills_by_arguments(tool) {
             let mut prepared = by_arguments(listing, tool, read.arguments, &Map::new(), request_bytes, occasion)?;
             if let Outgoing::Http(request) = &mut prepared.outgoing {
                 let is_no_argument =
@@ -109,9 +110,6 @@ fn check_one_reading(read: &ReadBack, body: &[u8]) -> Result<()> {
         return Err(wrong(
             "The price depends on the arguments, and none can be read from this body. Send a JSON object",
         ));
-    }
-    if let Some(name) = &read.misplaced {
-        return Err(wrong(format_args!("The argument `{name}` is not where the tool takes it, or not under its name")));
     }
     if read.is_json { fixed::check_unique_keys(body) } else { Ok(()) }
 }

@@ -38,8 +38,8 @@ pub struct ReadBack {
     pub is_json: bool,
     /// The body is of a kind that holds none of the tool's arguments.
     pub has_unread_body: bool,
-    /// A declared argument that was not sent where the manifest puts it.
-    pub misplaced: Option<String>,
+    /// A declared argument was not sent where the manifest puts it.
+    pub has_misplaced: bool,
 }
 
 /// An object that is being put together: the arguments, or the fields of the one argument that is the body.
@@ -50,7 +50,7 @@ struct Fields<'a> {
     /// What the names of its fields start with in the tool's `parameters`.
     prefix: String,
     found: Map<String, Value>,
-    misplaced: Option<String>,
+    has_misplaced: bool,
     values: usize,
 }
 
@@ -90,7 +90,7 @@ pub fn read(spec: &ToolSpec, tool: &Tool, shape: Shape<'_>, sent: &Sent<'_>) -> 
             fields.add_joined(argument, how, &String::from_utf8_lossy(value.as_bytes()))?;
         }
     }
-    Ok(ReadBack { arguments: fields.found.into(), is_json, has_unread_body, misplaced: fields.misplaced })
+    Ok(ReadBack { arguments: fields.found.into(), is_json, has_unread_body, has_misplaced: fields.has_misplaced })
 }
 
 /// Many servers parse a body as JSON whatever its `Content-Type` says, so that is tried for every type. One that looks
@@ -137,7 +137,7 @@ fn nest(slot: &mut Value, shape: Shape<'_>, keys: &[&str], text: &str) -> Option
 
 impl<'a> Fields<'a> {
     fn new(spec: &'a ToolSpec, tool: &'a Tool, shape: Shape<'a>, prefix: String) -> Self {
-        Self { spec, tool, shape, prefix, found: Map::new(), misplaced: None, values: 0 }
+        Self { spec, tool, shape, prefix, found: Map::new(), has_misplaced: false, values: 0 }
     }
 
     fn how(&self, argument: &str) -> Option<&'a Parameter> {
@@ -161,7 +161,7 @@ impl<'a> Fields<'a> {
             return None;
         }
         if self.place_of(name) != place || self.how(name).is_some_and(|how| how.name.is_some()) {
-            self.misplaced = Some(name.into());
+            self.has_misplaced = true;
         }
         Some(name.into())
     }

@@ -20,8 +20,11 @@ elseif step == 'reopen' and current == -epoch and redis.call('HGET', KEYS[1], '#
   redis.call('HSET', KEYS[1], '#epoch', epoch, '#format', ARGV[4])
 elseif step == 'empty' and current == -epoch then
   local owner = redis.call('HGET', KEYS[1], '#owner') or ''
+  -- A rebuild that never finished has left its staged state behind.
+  local staged = redis.call('HGET', KEYS[1], '#staged')
+  if staged and staged ~= ARGV[2] then redis.call('UNLINK', KEYS[1] .. ':' .. staged, KEYS[2] .. ':' .. staged) end
   redis.call('UNLINK', KEYS[1], KEYS[3])
-  redis.call('HSET', KEYS[1], '#epoch', current, '#owner', owner)
+  redis.call('HSET', KEYS[1], '#epoch', current, '#owner', owner, '#staged', ARGV[2])
 elseif step == 'install' and current == -epoch then
   redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
   redis.call('RENAME', KEYS[4], KEYS[1])

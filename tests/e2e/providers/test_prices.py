@@ -26,8 +26,8 @@ def price_paid(token, service, tool="echo"):
         (1500, "2", "0.073"),
         ("1500", "0.5", "0.028"),
         (10**30, "0", "0.50"),
-        (-5, "many", "0.01"),
-        (None, "NaN", "0.01"),
+        (-5, "2", "0.07"),
+        (1500, "NaN", "0.013"),
     ],
 )
 def test_a_metered_call_costs_its_base_and_its_use_under_the_ceiling(embedded_market, tokens, pages, price):
@@ -39,6 +39,7 @@ def test_a_metered_call_costs_its_base_and_its_use_under_the_ceiling(embedded_ma
 
 def test_the_ceiling_is_held_while_the_call_runs(market):
     service = market.publish("metered", **METERED)
+    market.provider.script(*[Reply(json={"usage": {"tokens": 0}})] * 2)
     with market.provider.stalled():
         running = [market.token.send_call(service) for _ in range(2)]
         market.provider.wait_for_requests(2)
