@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import pytest
 from harness.market import Market
 from harness.paths import BINARY
 from harness.process import output_of
-from harness.provider import Reply
+from harness.provider import Received, Reply
 from providers import pages
 from providers.descriptions import description
 from providers.mcp_server import text
@@ -21,6 +22,28 @@ FORECAST = {"/forecast/{city}": {"get": {"operationId": "getForecast"}}}
 
 def example(heading, language):
     return pages.code_blocks(pages.section("guides/providers.md", heading), language)[0]
+
+
+def publish_example(market: Market, heading: str) -> str:
+    manifest = re.sub(r"https://\w+\.example\.com", market.provider.url, example(heading, "yaml"))
+    name = manifest.splitlines()[0].removeprefix("name: ")
+    return str(market.seller.put(f"/v1/services/{name}", body=manifest).ok()["id"])
+
+
+def model_server(request: Received) -> Reply:
+    """Counts 1,000 tokens in and 500 out. Like OpenAI's, its stream says so only when asked."""
+    usage = {"prompt_tokens": 1000, "completion_tokens": 500}
+    if request.path == "/v1/models":
+        return Reply(json={"data": [{"id": "small"}]})
+    if request.path == "/v1/embeddings":
+        return Reply(json={"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 1000}})
+    if not request.json.get("stream"):
+        return Reply(json={"choices": [{"message": {"content": "Ludlow"}}], "usage": usage})
+    events = [json.dumps({"choices": [{"delta": {"content": "Ludlow"}}]})]
+    if request.json.get("stream_options", {}).get("include_usage"):
+        events.append(json.dumps({"choices": [], "usage": usage}))
+    body = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    return Reply(body=body.encode(), headers={"Content-Type": "text/event-stream"})
 
 
 @pytest.fixture
@@ -69,13 +92,43 @@ def test_the_command_to_sell_an_mcp_server(shell, acme, session_server):
     assert session_server.calls[0].request.headers["Authorization"] == f"Bearer {SECRET}"
 
 
+def test_three_commands_lead_from_a_model_server_to_a_stream_that_is_paid_by_the_token(shell, acme, provider):
+    provider.default = model_server
+    printed = shell(example("Models", "sh").replace("https://models.example.com", provider.url))
+    assert "Ludlow" in printed
+    assert "prompt_tokens" not in printed
+    assert [charge["amount"] for charge in acme.charges(at_least=1)] == ["0.000450"]
+
+
+def test_the_manifest_of_models_sells_each_at_its_own_rates(embedded_market):
+    market = embedded_market
+    service = publish_example(market, "Models")
+    market.provider.default = model_server
+    chat = market.token.call(service, {"messages": [{"role": "user", "content": "word " * 1000}]}, tool="small")
+    embedding = market.token.call(service, {"input": "word " * 1000}, tool="embedder")
+    assert [chat.ok()["amountUsdc"], embedding.ok()["amountUsdc"]] == ["0.000450", "0.000020"]
+
+
 def test_the_example_of_prices_costs_what_the_guide_says(embedded_market):
     market = embedded_market
-    manifest = example("Prices", "yaml").replace("https://api.example.com", market.provider.url)
-    service = market.seller.put("/v1/services/writer", body=manifest).ok()["id"]
-    market.provider.default = Reply(json={"usage": {"total_tokens": 1500}})
-    paid = [market.token.call(service, tool="complete").ok()["amountUsdc"] for _ in range(11)]
-    assert paid == ["0.000000"] * 10 + ["0.004000"]
+    service = publish_example(market, "Prices")
+    requests = [{}] * 11 + [{"size": "large"}]
+    paid = [market.token.call(service, arguments, tool="draw").ok()["amountUsdc"] for arguments in requests]
+    assert paid == ["0.000000"] * 10 + ["0.010000", "0.040000"]
+    market.provider.script(Reply(json={"status": "failed"}))
+    failed = market.token.proxy(service, "/draw", json={})
+    assert (failed.status, failed.json["response"]) == (502, {"status": "failed"})
+
+
+def test_the_example_of_meters_holds_and_costs_what_the_guide_says(embedded_market):
+    market = embedded_market
+    service = publish_example(market, "Meters")
+    market.provider.script(Reply(json={"usage": {"pages": 3}}), Reply(json={}, headers={"X-Pages": "3"}))
+    scans = [market.token.call(service, tool="scan", maxPrice="0.041").ok()["amountUsdc"] for _ in range(2)]
+    assert scans == ["0.007000"] * 2
+    assert market.provider.requests[0].json == {"report_usage": True}
+    assert market.token.call(service, tool="scan", maxPrice="0.040").outcome == "price_too_high"
+    assert market.token.call(service, {"text": "a" * 200}, tool="speak").ok()["amountUsdc"] == "0.003000"
 
 
 def test_the_signature_covers_the_whole_request_and_its_key_can_be_rotated(embedded_market, is_from_hub):
@@ -111,6 +164,11 @@ def test_the_signature_holds_on_every_request_of_a_call_to_an_mcp_server(shop, s
         ("Parameter", "Parameter"),
         ("Body", "BodySpec"),
         ("Meter", "Meter"),
+        ("Bound", "Bound"),
+        ("Price by argument", "PriceBy"),
+        ("Error rule", "ErrorRule"),
+        ("Model", "Model"),
+        ("Model rates", "PerMillion"),
     ],
 )
 def test_the_reference_lists_exactly_the_fields_of_a_manifest(embedded_hub, heading, schema):
