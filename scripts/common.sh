@@ -27,3 +27,15 @@ when_changed() {
   mkdir -p "$(dirname "$stamp")"
   cp "$input" "$stamp"
 }
+
+# conda_environment NAME: makes .tools/NAME from the conda-forge packages in tests/e2e/requirements/NAME.conda.
+conda_environment() {
+  local folder=$TOOLS/$1 packages=tests/e2e/requirements/$1.conda
+  [[ -d $folder ]] || rm -f "$TOOLS/stamps/$1"
+  when_changed "$1" "$packages" install_conda_packages "$folder" "$packages"
+}
+
+install_conda_packages() {
+  rm -rf "$1"
+  xargs "$TOOLS/python/bin/python" scripts/conda_install.py "$1" <"$2"
+}
