@@ -112,7 +112,10 @@ def test_only_the_oldest_month_that_payouts_are_done_with_can_move_out(scene, tm
         return scene.cli.failure("history", "move-out", month, file or tmp_path / month)
 
     assert "in order" in scene.out_of_order
-    assert "Payouts still depend" in refusal("2031-03")
+    assert "payouts still depend" in refusal("2031-03")
+    assert not (tmp_path / "2031-03").exists()
+    marchs = json.loads(scene.admin.get("/v1/history/2031-03").body.splitlines()[-1])["signature"]
+    assert scene.admin.post("/v1/history/2031-03/move-out", json={"signature": marchs}).status == 409
     assert "has ended" in refusal("2031-04")
     assert "has been moved out" in refusal("2031-01")
     assert "Nothing was moved" in refusal("2031-02", scene.file)
