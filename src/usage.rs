@@ -110,9 +110,12 @@ pub struct Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let price = self.price.to_string();
+        let price = price.trim_end_matches('0').trim_end_matches('.');
         match self.per {
-            1 => write!(out, "{} per {}", self.price, self.unit),
-            per => write!(out, "{} per {per} {}", self.price, self.unit),
+            1 => write!(out, "{price} per {}", self.unit),
+            1_000_000 => write!(out, "{price} per 1M {}", self.unit),
+            per => write!(out, "{price} per {per} {}", self.unit),
         }
     }
 }

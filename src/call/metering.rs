@@ -9,7 +9,7 @@ use super::types::Failed;
 use crate::books::MissingCount;
 use crate::catalog::meter::Meter;
 use crate::catalog::reading::{Reader, Reading};
-use crate::catalog::terms::{Bill, Counts};
+use crate::catalog::terms::Bill;
 use crate::clock::rfc3339;
 use crate::error::{Code, Error, Fact};
 use crate::json::json_bytes;
@@ -19,7 +19,7 @@ use crate::upstream::Reply;
 /// A longer reply may hold much of a result beside its error.
 pub(super) const ERROR_SHOWN_MAX_BYTES: usize = 4 << 10;
 
-/// A tool's result holds its documents in up to three places. They are tried in turn until one has a count.
+/// A tool's result holds its documents in up to three places. Each meter takes its count from the first that has one.
 pub(super) fn read_tool_result(quote: &Quote, result: &Value) -> Reading {
     let plan = quote.plan();
     if plan.is_empty() {
@@ -30,27 +30,29 @@ pub(super) fn read_tool_result(quote: &Quote, result: &Value) -> Reading {
         result["content"].as_array().into_iter().flatten().filter_map(|it| it["text"].as_str()).collect();
     let mut readings = vec![read(&json_bytes(result)), read(&json_bytes(&result["structuredContent"]))];
     readings.push(read(texts.join("\n").as_bytes()));
-    let counts = readings.iter().map(|reading| reading.counts).find(|counts| *counts != Counts::default());
-    Reading { counts: counts.unwrap_or_default(), error: readings.into_iter().find_map(|reading| reading.error) }
+    let counts = std::array::from_fn(|meter| readings.iter().find_map(|reading| reading.counts[meter]));
+    Reading { counts, error: readings.into_iter().find_map(|reading| reading.error) }
 }
 
 /// The bill for a reply that the buyer has seen nothing of yet.
 pub(super) fn bill(quote: &Quote, reading: &Reading, reply: &Reply) -> Result<Bill, Box<Failed>> {
     if let Some(sign) = &reading.error {
         let is_withheld = quote.terms.pricing.reads_reply() && reply.to_stored().len() > ERROR_SHOWN_MAX_BYTES;
+        let withheld = is_withheld.then(|| reply.clone());
         let reply = (!is_withheld).then(|| reply.clone());
-        return Err(Box::new(Failed { reply, ..reported_error(sign).into() }));
+        return Err(Box::new(Failed { reply, withheld, ..reported_error(sign).into() }));
     }
     if quote.terms.lacks_count(&reading.counts) {
-        let message = format!("{} So the reply is withheld. Choose another service.", what_is_missing(quote));
-        return Err(Error::uncharged(Code::UpstreamError, message).because(Fact::CountIsMissing).into());
+        let message = format!("{} Until then, its replies are withheld.", what_is_missing(quote));
+        let error = Error::uncharged(Code::UpstreamError, message).because(Fact::CountIsMissing);
+        return Err(Box::new(Failed { withheld: Some(reply.clone()), ..error.into() }));
     }
     Ok(quote.terms.bill(&reading.counts))
 }
 
 pub(super) fn reported_error(sign: &str) -> Error {
     let message =
-        format!("The provider's reply has {sign}, so it is no result. Read `response`, and correct the call.");
+        format!("The provider's reply has {sign}, so it is no result. Correct the call, or choose another service.");
     Error::uncharged(Code::UpstreamError, message)
 }
 

@@ -117,6 +117,8 @@ pub struct Failed {
     pub error: Error,
     /// The provider's own words, if it answered.
     pub reply: Option<Reply>,
+    /// A reply that no buyer may see, since none pays for it. It is shown to a provider who tests the tool.
+    pub withheld: Option<Reply>,
     pub x402_challenge: Option<Value>,
     /// A charge that stands although there is no result to give.
     pub entry: Option<Entry>,
@@ -124,7 +126,7 @@ pub struct Failed {
 
 impl From<Error> for Failed {
     fn from(error: Error) -> Self {
-        Self { error, reply: None, x402_challenge: None, entry: None }
+        Self { error, reply: None, withheld: None, x402_challenge: None, entry: None }
     }
 }
 

@@ -144,7 +144,7 @@ fn of_http(HttpAnswer { status, headers, body }: HttpAnswer, quote: &Quote) -> R
     }
     let x402_challenge =
         challenge.and_then(|challenge| serde_json::from_slice(&redactor.bytes(json_bytes(&challenge).into())).ok());
-    Err(Box::new(Failed { error, reply: Some(Reply::Http(reply)), x402_challenge, entry: None }))
+    Err(Box::new(Failed { reply: Some(Reply::Http(reply)), x402_challenge, ..error.into() }))
 }
 
 fn of_tool(answer: ToolAnswer) -> Result<Value, Box<Failed>> {

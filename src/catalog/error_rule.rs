@@ -37,8 +37,11 @@ pub enum Seen<'a> {
 
 impl ErrorRule {
     pub fn matches(&self, seen: Seen<'_>) -> bool {
-        // APIs write one status now as 200 and now as "200", so values are compared as text.
-        let equals = |wanted: &Value| matches!(seen, Seen::Scalar(text) if text == scalar(wanted));
+        // APIs write one status now as 200 and now as "200", so the type of a value does not count.
+        let equals = |wanted: &Value| {
+            let Seen::Scalar(text) = seen else { return false };
+            text == scalar(wanted) || wanted.as_f64().is_some_and(|number| text.parse() == Ok(number))
+        };
         match (&self.is, &self.is_not, seen) {
             (Some(wanted), ..) => equals(wanted),
             (_, Some(wanted), _) => !equals(wanted),

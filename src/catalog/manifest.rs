@@ -396,6 +396,11 @@ impl Manifest {
         );
         let pricing = self.pricing_of(tool);
         pricing.check()?;
+        require!(
+            self.kind != Kind::Mcp || pricing.meters.iter().all(|meter| meter.header.is_none()),
+            "meters",
+            "a tool's result has no `header`; use a `pointer` such as /structuredContent/rows"
+        );
         error_rule::check(self.error_rules(tool))?;
         let fixed = crate::json::json_value(&tool.fixed);
         require!(

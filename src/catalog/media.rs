@@ -1,5 +1,7 @@
 //! The kinds of body that need different handling.
 
+use encoding_rs::{Encoding, UTF_8};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BodyKind {
     Json,
@@ -12,6 +14,13 @@ pub enum BodyKind {
 /// The type without its parameters, in lower case.
 pub fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// The type's `charset`, or else UTF-8.
+pub fn encoding(media_type: &str) -> &'static Encoding {
+    let parsed = media_type.parse::<mime::Mime>().ok();
+    let charset = parsed.as_ref().and_then(|parsed| parsed.get_param(mime::CHARSET));
+    charset.and_then(|label| Encoding::for_label_no_replacement(label.as_str().as_bytes())).unwrap_or(UTF_8)
 }
 
 pub fn is_event_stream(media_type: &str) -> bool {

@@ -10,6 +10,7 @@ import openapi.yaml --name weather --price 0.002
 import https://mcp.example.com/mcp --name docs --price 0.01
 service publish weather.yaml
 service publish openapi.yaml --name weather --price 0.002 --tag forecasts
+service publish http://localhost:8080/v1 --name writer --per-million input=0.15,output=0.60
 service test weather forecast '{"city":"Oslo"}'
 service search exchange rates
 service describe demo_fx rate

@@ -59,7 +59,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a sandbox hub with eight services and a funded token
+    /// Run a sandbox hub with nine services and a funded token
     Demo(run::DemoArguments),
     /// Run the hub
     Serve(run::ServeArguments),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::error::Error;
 use crate::text::shortened;
 
-const CELL_MAX_CHARS: usize = 60;
+const CELL_MAX_CHARS: usize = 80;
 
 #[derive(Clone, Copy)]
 pub struct Output {

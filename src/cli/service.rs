@@ -153,7 +153,7 @@ fn with_rates_as_price(offers: &[Value], column: &str) -> Vec<Value> {
     let mut offers = offers.to_vec();
     for offer in &mut offers {
         if let Some(rates) = rates_in(&offer["rates"]) {
-            offer[column] = rates.into();
+            offer[column] = rates.replace(" per 1M ", "/1M ").into();
         }
     }
     offers

@@ -2,6 +2,7 @@
 //! form in which JSON is hashed.
 
 mod canonical;
+mod lenient;
 mod sized;
 mod text;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use self::canonical::{canonical_json, canonical_object, canonical_text};
+pub use self::lenient::parse_leniently;
 pub use self::sized::parse_tree;
 pub use self::text::{document_tree_bytes, long_integers, tree_bytes};
 use crate::error::{Error, Result};

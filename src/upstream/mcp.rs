@@ -21,7 +21,7 @@ use super::client::{Client, Failure, REPLY_COPIES, REPLY_MAX_BYTES, Request, Res
 use crate::catalog::import::mcp::Listed;
 use crate::catalog::manifest::TOOLS_MAX;
 use crate::catalog::media::essence;
-use crate::json::tree_bytes;
+use crate::json::{parse_leniently, tree_bytes};
 use crate::memory::{Memory, UNCOUNTED_BYTES};
 use crate::x402::payer::{HttpAnswer, ToolAnswer};
 
@@ -374,7 +374,7 @@ async fn read_answer(
         return Ok(Answer::Refused(read_with_tree(response, memory).await?));
     }
     if media_type.as_deref() != Some("text/event-stream") {
-        let message = serde_json::from_slice(&read_with_tree(response, memory).await?.body).ok();
+        let message = parse_leniently(&read_with_tree(response, memory).await?.body);
         return message
             .and_then(answer_in)
             .ok_or_else(|| Failure::Unexpected("its reply is not a JSON-RPC answer".into()));
@@ -397,7 +397,7 @@ async fn read_answer(
         resume.event_id = event.id.or(resume.event_id.take());
         let data = event.data.unwrap_or_default();
         make_room_for_tree(data.as_bytes(), memory).await?;
-        let Ok(mut message) = serde_json::from_str::<Value>(&data) else { continue };
+        let Some(mut message) = parse_leniently(data.as_bytes()) else { continue };
         if message["method"] == "notifications/progress" {
             on_progress(message["params"].take());
         } else if id.is_some_and(|id| message["id"] == id)

@@ -112,6 +112,9 @@ fn failure(Failed { error, reply, .. }: Failed, is_anthropic: bool) -> HttpRespo
     let status = if proxy::is_providers_own(reply.status.as_u16()) { reply.status.as_u16() } else { 502 };
     let words = said["message"].as_str().or(said.as_str()).map(|words| shortened(words, 4000));
     let mut fields = error_fields(&error, status, is_anthropic);
+    if !reply.status.is_success() && status != 502 {
+        fields["message"] = format!("The model server answered HTTP {status}. Nothing was charged.").into();
+    }
     if let Some(words) = words.filter(|_| reply.status != 401) {
         fields["message"] = format!("{words} (Nothing was charged.)").into();
         // Programs act on these, such as `context_length_exceeded`.

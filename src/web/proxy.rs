@@ -125,7 +125,7 @@ pub fn is_providers_own(status: u16) -> bool {
     matches!(status, 304 | 400 | 403..=406 | 408..)
 }
 
-fn failure(site: &Site, Failed { error, reply, x402_challenge, entry }: Failed, is_v1: bool) -> HttpResponse {
+fn failure(site: &Site, Failed { error, reply, x402_challenge, entry, .. }: Failed, is_v1: bool) -> HttpResponse {
     let is_providers = |reply: &Reply| matches!(reply, Reply::Http(reply) if is_providers_own(reply.status.as_u16()));
     let is_plain = entry.is_none() && !error.details.contains_key("chargeId");
     let mut body = error.body();

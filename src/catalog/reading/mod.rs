@@ -9,7 +9,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use encoding_rs::{Decoder, Encoding, UTF_8};
+use encoding_rs::Decoder;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
@@ -22,7 +22,7 @@ use crate::text::shortened;
 use crate::usage::Count;
 
 const DECODED_AT_ONCE_BYTES: usize = 4 << 10;
-const _: () = assert!(2 * METERS_MAX * (1 + OTHER_PLACES_MAX) + RULES_MAX <= PATHS_MAX);
+const _: () = assert!(2 * (METERS_MAX * (1 + OTHER_PLACES_MAX) + RULES_MAX) <= PATHS_MAX);
 
 /// What to look for in a tool's replies.
 #[derive(Debug, Default)]
@@ -30,11 +30,17 @@ pub struct Plan {
     paths: Vec<Vec<Segment>>,
     /// One for each path.
     purposes: Vec<Purpose>,
-    /// For each meter, the headers that may hold its count.
-    headers: Vec<Vec<String>>,
+    headers: Vec<HeaderPlace>,
 }
 
 #[derive(Debug)]
+struct HeaderPlace {
+    name: String,
+    meter: usize,
+    rank: usize,
+}
+
+#[derive(Clone, Debug)]
 enum Purpose {
     /// Of two counts in one document, the one with the lower `rank` is taken.
     Count {
@@ -49,16 +55,22 @@ impl Plan {
     pub fn new<'a>(meters: impl Iterator<Item = impl Iterator<Item = &'a str>>, rules: &[ErrorRule]) -> Self {
         let mut plan = Self::default();
         for (meter, places) in meters.enumerate() {
-            let (pointers, headers): (Vec<_>, Vec<_>) = places.partition(|place| is_pointer(place));
-            plan.headers.push(headers.into_iter().map(str::to_owned).collect());
-            for (rank, pointer) in pointers.into_iter().enumerate() {
-                plan.watch(segments(pointer), Purpose::Count { meter, rank });
-                // Some APIs stream their documents as the items of one list.
-                plan.watch([Segment::AnyItem].into_iter().chain(segments(pointer)), Purpose::Count { meter, rank });
+            for (rank, place) in places.enumerate() {
+                if is_pointer(place) {
+                    plan.watch(segments(place), Purpose::Count { meter, rank });
+                } else {
+                    plan.headers.push(HeaderPlace { name: place.into(), meter, rank });
+                }
             }
         }
         for rule in rules {
             plan.watch(segments(&rule.pointer), Purpose::Error(rule.clone()));
+        }
+        // Some metered APIs stream their documents as the items of one list. Elsewhere a list's items are only rows.
+        if plan.counts_in_body() {
+            for (path, purpose) in plan.paths.clone().into_iter().zip(plan.purposes.clone()) {
+                plan.watch([Segment::AnyItem].into_iter().chain(path), purpose);
+            }
         }
         plan
     }
@@ -92,6 +104,8 @@ struct Findings {
     reading: Reading,
     /// The rank of the place where each meter has found a count in the current document.
     ranks: [Option<usize>; METERS_MAX],
+    /// The same for the headers, which belong to every document.
+    header_ranks: [Option<usize>; METERS_MAX],
 }
 
 impl Watcher for Findings {
@@ -115,7 +129,7 @@ impl Watcher for Findings {
     }
 
     fn document_ended(&mut self) {
-        self.ranks = Default::default();
+        self.ranks = self.header_ranks;
     }
 }
 
@@ -134,19 +148,23 @@ impl Reader {
     pub fn new(plan: Arc<Plan>, headers: &HeaderMap) -> Self {
         let text_of = |name: &str| headers.get(name)?.to_str().ok();
         let mut reading = Reading::default();
-        for (names, count) in plan.headers.iter().zip(&mut reading.counts) {
-            *count = names.iter().find_map(|name| Count::parse(text_of(name)?));
+        let mut ranks = [None; METERS_MAX];
+        for HeaderPlace { name, meter, rank } in plan.headers.iter().rev() {
+            if let Some(count) = text_of(name).and_then(Count::parse) {
+                reading.counts[*meter] = Some(count);
+                ranks[*meter] = Some(*rank);
+            }
         }
         let media_type = text_of(CONTENT_TYPE.as_str()).unwrap_or_default();
         let is_event_stream = super::media::is_event_stream(media_type);
         let body = (is_event_stream || !plan.is_empty()).then(|| {
-            let media_type = media_type.parse::<mime::Mime>().ok();
-            let charset = media_type.as_ref().and_then(|media_type| media_type.get_param(mime::CHARSET));
-            let encoding = charset.and_then(|label| Encoding::for_label_no_replacement(label.as_str().as_bytes()));
             // The decoder follows a byte order mark if there is one.
-            Box::new(Body { decoder: encoding.unwrap_or(UTF_8).new_decoder(), lines: Lines::new(is_event_stream) })
+            Box::new(Body {
+                decoder: super::media::encoding(media_type).new_decoder(),
+                lines: Lines::new(is_event_stream),
+            })
         });
-        Self { findings: Findings { plan, reading, ranks: Default::default() }, body }
+        Self { findings: Findings { plan, reading, ranks, header_ranks: ranks }, body }
     }
 
     pub fn whole(plan: Arc<Plan>, headers: &HeaderMap, body: &[u8]) -> Reading {

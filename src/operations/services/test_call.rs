@@ -96,7 +96,7 @@ async fn try_listing(caller: &AsMember<Build>, listing: Arc<Listing>, test: Test
     }
     let (reply, would_cost, problem) = match outcome {
         Ok((reply, price)) => (Some(reply), price, None),
-        Err(failed) => (failed.reply, Amount::ZERO, Some(failed.error.to_string())),
+        Err(failed) => (failed.reply.or(failed.withheld), Amount::ZERO, Some(failed.error.to_string())),
     };
     let (status, response) = match reply {
         Some(Reply::Http(reply)) => {

@@ -3,7 +3,7 @@
 
 use crate::error::{Code, Error, Fact};
 use crate::money::Amount;
-use crate::usage::Rate;
+use crate::usage::{Rate, rates_text};
 
 pub fn for_people(error: &Error) -> String {
     match error.fact.as_deref() {
@@ -44,15 +44,9 @@ pub fn money(amount: Amount) -> String {
     text[..text.trim_end_matches('0').len().max(text.len() - 4)].into()
 }
 
-pub fn rates(rates: &[Rate]) -> String {
-    let per = |rate: &Rate| if rate.per == 1 { String::new() } else { format!("{} ", rate.per) };
-    let each = rates.iter().map(|rate| format!("{} per {}{}", money(rate.price), per(rate), rate.unit));
-    each.collect::<Vec<_>>().join(", ")
-}
-
 /// A flat price, or else its rates and its ceiling.
 pub fn price(ceiling: Amount, all_rates: &[Rate]) -> String {
-    if all_rates.is_empty() { money(ceiling) } else { format!("{}, at most {}", rates(all_rates), money(ceiling)) }
+    if all_rates.is_empty() { money(ceiling) } else { format!("{}, at most {}", rates_text(all_rates), money(ceiling)) }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Answers as MCP tool results: in `structuredContent` and, as JSON text, in `content`.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{ContentBlock, ProtocolVersion, ResourceContents};
 use serde::Serialize;
@@ -8,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::wire::{self, Responder};
 use crate::call::{Answer, Failed, Served};
-use crate::catalog::media::{BodyKind, essence};
+use crate::catalog::media::{BodyKind, encoding, essence, is_stream};
 use crate::error::Error;
 use crate::json::{json_bytes_sized, json_raw, json_value};
 use crate::ledger::Entry;
@@ -128,7 +130,7 @@ pub fn of_call(site: &Site, to: &Responder, answer: Answer, is_own_endpoint: boo
 }
 
 /// The provider's words appear only nested, so that they cannot pass for the hub's.
-fn failure(site: &Site, to: &Responder, Failed { error, reply, x402_challenge, entry }: Failed) -> wire::Reply {
+fn failure(site: &Site, to: &Responder, Failed { error, reply, x402_challenge, entry, .. }: Failed) -> wire::Reply {
     let mut parts =
         reply.into_iter().fold(Parts::of_charge(site, entry.as_ref()), |parts, reply| parts.with_reply(to, reply));
     if let Some(response) = parts.fields.response.as_mut().filter(|response| response.get().len() > FAILURE_SHOWN_CHARS)
@@ -185,11 +187,11 @@ impl<'a> Parts<'a> {
             return json;
         }
         let media_type = reply.media_type().map(essence);
-        let is_text = media_type.as_ref().is_none_or(|media_type| BodyKind::of(media_type) != BodyKind::Binary);
-        match str::from_utf8(&reply.body) {
-            Ok("") => return json_raw(&()),
-            Ok(text) if is_text => return json_raw(&text),
-            _ => {}
+        if reply.body.is_empty() {
+            return json_raw(&());
+        }
+        if let Some(text) = text_of(reply) {
+            return json_raw(&text);
         }
         let data = BASE64_STANDARD.encode(&reply.body);
         let media_type = media_type.unwrap_or_else(|| "application/octet-stream".into());
@@ -232,4 +234,17 @@ impl<'a> Parts<'a> {
         let structured_content = result.get("structuredContent");
         to.result(ToolResult { result_type, content, structured_content, is_error: false, meta }, WRAPPING_BYTES)
     }
+}
+
+/// Nothing for a file, or for text that decoding would damage. A model can still read JSON with a damaged character.
+fn text_of(reply: &HttpReply) -> Option<Cow<'_, str>> {
+    let media_type = reply.media_type().unwrap_or("text/plain");
+    let kind = Some(BodyKind::of(media_type)).filter(|kind| *kind != BodyKind::Binary)?;
+    let encoding = encoding(media_type);
+    // UTF-8 stays as it came, so that the receipt's hash can be checked against it.
+    if let Some(text) = str::from_utf8(&reply.body).ok().filter(|_| encoding.is_ascii_compatible()) {
+        return Some(text.into());
+    }
+    let (text, _, is_damaged) = encoding.decode(&reply.body);
+    (!is_damaged || kind == BodyKind::Json || is_stream(media_type)).then_some(text)
 }

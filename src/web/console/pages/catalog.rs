@@ -15,11 +15,12 @@ use crate::operations::tokens::{self, NewToken};
 use crate::payment::Tender;
 use crate::text::{percent_encoded, shortened};
 use crate::upstream::Reply;
+use crate::usage::rates_text;
 use crate::web::console::blocks::{Block, Card, Cell, Screen, milliseconds, percent, time};
 use crate::web::console::done::Done;
 use crate::web::console::form::{Field, Form};
 use crate::web::console::visit::{Fields, Visit};
-use crate::web::console::wording::{self, money, rates};
+use crate::web::console::wording::{self, money};
 
 const SERVICES_PER_PAGE: usize = 24;
 const REPLY_SHOWN_CHARS: usize = 20_000;
@@ -29,7 +30,7 @@ const MODEL_TRY_MAX: Amount = Amount::from_micros(100_000);
 fn price(tool: &ToolOffer) -> String {
     let at_most = tool.ceiling.map(|ceiling| format!(", at most {}", money(ceiling))).unwrap_or_default();
     match tool {
-        _ if !tool.rates.is_empty() => format!("{}{at_most} USDC", rates(&tool.rates)),
+        _ if !tool.rates.is_empty() => format!("{}{at_most} USDC", rates_text(&tool.rates)),
         _ if tool.price.is_zero() => "Free".into(),
         _ => format!("{} USDC", money(tool.price)),
     }
