@@ -19,6 +19,7 @@ ARGUMENTS = {
     "geocode": {"name": "Oslo"},
     "time": {"timeZone": "Europe/Oslo"},
     "dictionary": {"word": "stall"},
+    "writer": {"messages": [{"role": "user", "content": "Hello"}]},
 }
 
 
