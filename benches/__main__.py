@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benches.bench import FULL, QUICK, Bench
-from benches.suites import buyers, history, peers, scale, stores, wide
+from benches.suites import buyers, history, models, peers, scale, stores, wide
 from harness.paths import BINARY
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
     "buyers": buyers.run,
     "stores": stores.run,
     "history": history.run,
+    "models": models.run,
 }
 HOLD_MAX_SECONDS = 600
 

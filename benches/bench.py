@@ -23,6 +23,7 @@ class Sizes:
     buyers: int = 1000
     many_buyers: int = 100_000
     waiting_calls: int = 5000
+    streams: int = 1000
     tools: int = 100_000
     charges: int = 1_000_000
     short_history: int = 100_000
@@ -39,6 +40,7 @@ QUICK = Sizes(
     buyers=64,
     many_buyers=500,
     waiting_calls=200,
+    streams=100,
     tools=2000,
     charges=5000,
     short_history=20_000,

@@ -28,6 +28,18 @@ when_changed() {
   cp "$input" "$stamp"
 }
 
+# python_environment FOLDER/NAME.txt: makes the virtual environment .tools/NAME from those requirements.
+python_environment() {
+  local name
+  name=$(basename "$1" .txt)
+  when_changed "$name" "$1" install_python_packages "$TOOLS/$name" "$1"
+}
+
+install_python_packages() {
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --requirement "$2"
+}
+
 # conda_environment NAME: makes .tools/NAME from the conda-forge packages in tests/e2e/requirements/NAME.conda.
 conda_environment() {
   local folder=$TOOLS/$1 packages=tests/e2e/requirements/$1.conda
