@@ -3,6 +3,7 @@
 import subprocess
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from benches import wire
@@ -136,10 +137,14 @@ class Stall:
         wait_for(lambda: self.hub.metric("stallage_calls_in_flight") == 0, "the calls to end")
         # A credit is acknowledged only once the journal is archived up to it.
         self.hub.admin.credit(self.seller.name, "0.01").ok()
+        return self.calls(outcome)
+
+    def calls(self, outcome: str) -> int:
         return int(self.hub.metric(f'stallage_calls_total{{outcome="{outcome}"}}'))
 
     def load(self, requests: Sequence[bytes], reply_holds: str = REPLY_END, outcome: str = "charged") -> Load:
-        return Load(self.hub, self.hub.port, requests, reply_holds, self.stores, lambda: self.settle(outcome))
+        settle, retries = partial(self.settle, outcome), partial(self.calls, "repeated")
+        return Load(self.hub, self.hub.port, requests, reply_holds, self.stores, settle, retries=retries)
 
 
 def search_on(service: str) -> dict[str, Json]:
