@@ -6,7 +6,7 @@ from decimal import Decimal
 from harness.market import Market
 from harness.mcp import Agent
 from harness.waiting import wait_for
-from models.mock import USED, ModelServer
+from models.mock import ANSWER, USED, ModelServer
 from models.sdks import Call, run_sdk
 from models.stall import MESSAGES, RATES, WRITER, Stall
 
@@ -114,3 +114,10 @@ def test_the_demo_sells_a_model_to_a_stock_sdk(launcher):
     assert "sample" in whole.lower()
     assert streamed == whole
     assert agent.remaining() < before
+
+
+def test_a_models_name_may_hold_slashes_dots_and_colons(embedded_stall):
+    stall = Stall.open(embedded_stall.market, "odd", [WRITER | {"name": "meta/llama-3.1:8b"}])
+    model = f"{stall.service}/meta/llama-3.1:8b"
+    calls = [Call("openai-models", {"model": model}), Call("chat", stall.request("chat", model=model))]
+    assert run_sdk("typescript", stall.market.token, *calls) == [[model], ANSWER]

@@ -1,5 +1,6 @@
 """Each token is paid for once, however the reply comes or fails to."""
 
+import gzip
 import time
 from decimal import Decimal
 from threading import Event
@@ -112,3 +113,49 @@ def test_an_error_inside_a_200_is_free(embedded_stall):
     assert stall.ask("chat").status == 502
     assert "Overloaded" in stall.ask("chat", stream=True).text
     stall.assert_charged()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_retry_gets_the_call_that_holds_its_whole_budget(stall, replica, stream):
+    market, token = stall.market, stall.market.buyer.token("0.01")
+    with market.provider.stalled():
+        abandoned = stall.send("chat", token, stream=stream)
+        market.provider.wait_for_requests(1)
+        abandoned.reset()
+    market.buyer.settled_funds()
+
+    retry = stall.ask("chat", token.via(replica), stream=stream)
+
+    assert (retry.status, ANSWER in retry.text, "usage" in retry.text) == (200, True, not stream)
+    assert len(market.provider.requests) == 1
+    assert 10 - market.buyer.settled_funds().balance == USED.cost()
+
+
+def test_a_key_replays_a_call_though_the_budget_now_covers_less(stall):
+    token, key = stall.market.buyer.token("0.01"), {"Idempotency-Key": "once"}
+    assert stall.ask("chat", token, key).ok() == stall.ask("chat", token, key).ok()
+    assert len(stall.market.provider.requests) == 1
+
+
+def test_a_compressed_stream_is_counted_and_loses_its_usage_chunk(embedded_stall):
+    compressed = gzip.compress(b"".join(REPLIES["chat"](USED)[1]))
+    embedded_stall.market.provider.script(
+        Stream(headers=EVENT_STREAM | {"Content-Encoding": "gzip"}, pieces=[compressed])
+    )
+    assert embedded_stall.ask("chat", stream=True).body == b"".join(REPLIES["chat"](None)[1])
+    embedded_stall.assert_charged(USED)
+
+
+@pytest.mark.parametrize("usage", [{"prompt_tokens": 10}, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_a_reply_whose_usage_is_incomplete_is_withheld(embedded_stall, usage):
+    embedded_stall.market.provider.script(Reply(json=REPLIES["chat"](None)[0] | {"usage": usage}))
+    assert embedded_stall.ask("chat").status == 502
+    embedded_stall.assert_charged()
+
+
+def test_a_messages_stream_that_never_counts_its_output_gets_through_once(embedded_stall):
+    *unfinished, _message_delta, _message_stop = REPLIES["messages"](USED)[1]
+    embedded_stall.market.provider.default = Stream(headers=EVENT_STREAM, pieces=unfinished)
+    assert ANSWER in embedded_stall.ask("messages", stream=True).text
+    embedded_stall.market.buyer.settled_funds()
+    assert ANSWER not in embedded_stall.ask("messages", stream=True).text
