@@ -149,6 +149,7 @@ impl Replica {
                 .map(|sales| Payee { asset: sales.asset.clone(), pay_to: sales.pay_to }),
             memory: memory.clone(),
             limits: Limits::new(&settings),
+            running_calls: Default::default(),
             metrics: metrics.clone(),
             shutdown: shutdown.clone(),
         };

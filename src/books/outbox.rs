@@ -96,7 +96,7 @@ pub struct DeliveryGuard {
     is_delivered: bool,
     unsent: Option<TaskTrackerToken>,
     memory: Option<Share>,
-    if_abandoned: Option<Abandoned>,
+    if_abandoned: Option<Box<Abandoned>>,
 }
 
 impl PaidResult {
@@ -125,7 +125,7 @@ impl DeliveryGuard {
 
     /// If the buyer does not get the result, its retry will.
     pub fn keep_for_retry(&mut self, call: Abandoned) {
-        self.if_abandoned = Some(call);
+        self.if_abandoned = Some(Box::new(call));
     }
 
     /// The buyer has the result.
@@ -145,7 +145,7 @@ impl Drop for DeliveryGuard {
         let is_saved_already = result.marked == Some(Copy::Nowhere) && queues.uncopied.remove(&result.charge).is_none();
         if self.was_paid && !self.is_delivered {
             if let Some(call) = self.if_abandoned.take().filter(|_| queues.abandoned.len() < COLLECTED_WAITING_MAX) {
-                queues.abandoned.push(call);
+                queues.abandoned.push(*call);
                 outbox.has_large.notify_one();
             }
             // With no mark of its own, it is a repeat's copy of a result that its first call sees through.

@@ -18,6 +18,7 @@ use super::{ending, pending};
 use crate::actors::{Open, ask};
 use crate::catalog::Listing;
 use crate::catalog::manifest::TIMEOUT_DEFAULT_MS;
+use crate::catalog::model::Api;
 use crate::catalog::request::Target;
 use crate::clock::DAY_MS;
 use crate::database::tables::Approval;
@@ -198,7 +199,14 @@ impl<'a> Admission<'a, '_> {
         }
         let abandoned_list = order.abandoned_list.clone();
         let opened = ask(&session, Open { order }).await?;
-        if opened.as_ref().is_err_and(is_about_the_price) && Box::pin(self.fit_to_budget(&purchase.quote)).await? {
+        let is_too_dear = opened.as_ref().is_err_and(is_about_the_price);
+        let advised = |mut refusal: Error| {
+            if is_too_dear && purchase.quote.terms.model.is_some_and(|call| call.api != Api::Embeddings) {
+                refusal.message += " A shorter prompt, or a lower limit such as `max_tokens`, needs less.";
+            }
+            refusal
+        };
+        if is_too_dear && Box::pin(self.fit_to_budget(&purchase.quote)).await? {
             return Ok(Attempt::Again);
         }
         match opened {
@@ -223,8 +231,10 @@ impl<'a> Admission<'a, '_> {
                 let list = abandoned_list.ok_or_else(|| Error::internal("an order with no list found one"))?;
                 Box::pin(self.retry(&list, stored, purchase.quote.timeout_ms())).await
             }
-            Err(Refusal::NeedsApproval(above)) => Err(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await),
-            Err(Refusal::Denied(refusal)) => Err(refusal),
+            Err(Refusal::NeedsApproval(above)) => {
+                Err(advised(Box::pin(self.ask_for_approval(&above, &purchase.quote)).await))
+            }
+            Err(Refusal::Denied(refusal)) => Err(advised(refusal)),
             Err(other) => Err(Error::internal(format_args!("the session passed on {other:?}"))),
         }
     }
@@ -246,7 +256,7 @@ impl<'a> Admission<'a, '_> {
             abandoned_list: token
                 .as_ref()
                 .filter(|_| self.keys.is_empty() && !quote.ceiling.is_zero())
-                .map(|token| keys::abandoned_calls(token, &self.fingerprint)),
+                .map(|token| keys::abandoned_calls(token, &self.call.target.variant(self.fingerprint))),
             service: Some(ServiceGuard {
                 id: self.call.service.clone(),
                 revision: quote.listing.revision.id.clone(),
@@ -275,7 +285,8 @@ impl<'a> Admission<'a, '_> {
         let Some(claims) = self.call.tender.token().filter(|_| may_shrink) else { return Ok(false) };
         let books = &self.context.books;
         let allowance = books.allowance(books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry).await?;
-        self.affordable = Some(allowance.remaining_usdc.min(allowance.per_call));
+        // Half is left for the calls that run beside this one.
+        self.affordable = Some(allowance.remaining_usdc.scale(1, 2).min(allowance.per_call));
         Ok(true)
     }
 

@@ -29,7 +29,8 @@ pub(super) fn read_tool_result(quote: &Quote, result: &Value) -> Reading {
     let texts: Vec<_> =
         result["content"].as_array().into_iter().flatten().filter_map(|it| it["text"].as_str()).collect();
     let mut readings = vec![read(&json_bytes(result)), read(&json_bytes(&result["structuredContent"]))];
-    readings.push(read(texts.join("\n").as_bytes()));
+    let of_text = read(texts.join("\n").as_bytes());
+    readings.push(Reading { error: of_text.error.filter(|_| result["structuredContent"].is_null()), ..of_text });
     let counts = std::array::from_fn(|meter| readings.iter().find_map(|reading| reading.counts[meter]));
     Reading { counts, error: readings.into_iter().find_map(|reading| reading.error) }
 }
@@ -58,7 +59,7 @@ pub(super) fn reported_error(sign: &str) -> Error {
 
 fn what_is_missing(quote: &Quote) -> String {
     if quote.terms.model.is_some() {
-        return "The model server reported no `usage`, which its provider must turn on.".into();
+        return "The model server reported no full `usage`, which its provider must turn on.".into();
     }
     let places: Vec<_> = quote.terms.pricing.meters.iter().flat_map(Meter::places).collect();
     format!(

@@ -8,7 +8,6 @@ use crate::catalog::request::{BRIEF_STEPS_MAX, Occasion, Prepared, Target};
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
-use crate::json::tree_bytes;
 use crate::memory::{LARGE_BYTES, Memory};
 
 pub(super) struct Hashes {
@@ -50,7 +49,7 @@ pub async fn prepare(
             prepared => return prepared,
         }
     }
-    let needed_bytes = tree_bytes(target.payload());
+    let needed_bytes = target.tree_bytes();
     let target = target.clone();
     let listing = listing.clone();
     Box::pin(memory.off_thread(needed_bytes, move || target.prepare(&listing, occasion)))

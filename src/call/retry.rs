@@ -57,7 +57,10 @@ impl<'a> HangUpWatch<'a> {
                     guard.keep_for_retry(call);
                 }
             }
-            Answer::Failed(failed) if matches!(failed.error.code, Code::OutcomeUnknown | Code::CallInProgress) => {
+            Answer::Failed(failed)
+                if matches!(failed.error.code, Code::OutcomeUnknown | Code::CallInProgress)
+                    || failed.entry.is_some() && failed.error.is_retryable() =>
+            {
                 self.list();
             }
             _ => {}

@@ -226,6 +226,15 @@ pub struct BodySpec {
 }
 
 impl ToolSpec {
+    /// What `priceBy` asks for the value that a call has if it sends none.
+    fn price_of_default_choice(&self) -> Option<Amount> {
+        let by = self.price_by.as_ref()?;
+        let schema = self.input.value();
+        let value =
+            self.fixed.get(&by.argument).or_else(|| Shape::of(&schema).argument(&by.argument)?.default_value())?;
+        by.prices.get(&*super::style::scalar(value)).copied()
+    }
+
     pub fn argument_headers(&self) -> impl Iterator<Item = &str> + Clone {
         let declared = self.parameters.iter().filter(|(_, how)| how.place == Place::Header);
         declared.map(|(argument, how)| how.name.as_ref().unwrap_or(argument).as_str())
@@ -288,6 +297,7 @@ impl Manifest {
         // A tool that sets its own price does not inherit meters, so `price: 0` always means free.
         let inherited = if tool.price.is_some() { &[][..] } else { &self.meters };
         let meters = tool.meters.as_deref().unwrap_or(inherited).to_vec();
+        let base = tool.price_of_default_choice().unwrap_or(base);
         Pricing::new(base, tool.price_by.clone(), meters, tool.ceiling.or(self.ceiling).unwrap_or_default())
     }
 
@@ -413,12 +423,17 @@ impl Manifest {
             // Without a type, a buyer could send as text a number that the provider then reads as one.
             let schema = tool.input.value();
             let is_typed = |shape: Shape<'_>| {
-                ["string", "integer", "number", "boolean", "array"].iter().any(|kind| shape.allows(kind))
+                let is_number = shape.allows("integer") || shape.allows("number");
+                if shape.allows("string") {
+                    !is_number
+                } else {
+                    is_number || shape.allows("boolean") || shape.allows("array")
+                }
             };
             require!(
                 Shape::of(&schema).argument(name).is_some_and(is_typed),
                 "input",
-                "the price depends on `{name}`, so declare it here, with its `type`"
+                "the price depends on `{name}`, so declare it here, with one `type`"
             );
             require!(tool.pass_seconds.is_none(), "passSeconds", "a price that follows an argument has no pass");
         }

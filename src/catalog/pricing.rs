@@ -23,6 +23,13 @@ pub struct PriceBy {
     pub prices: IndexMap<String, Amount>,
 }
 
+impl PriceBy {
+    /// Whether it is about the same choice as `earlier`, though maybe under a new name.
+    fn succeeds(&self, earlier: &Self) -> bool {
+        self.argument == earlier.argument || earlier.prices.keys().all(|value| self.prices.contains_key(value))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pricing {
@@ -100,11 +107,12 @@ impl Pricing {
     }
 
     /// For each meter, the meter of `other` that counts the same thing. That is the one with its unit or else, where a
-    /// pointer was mended, the next one that is left.
+    /// place was mended, the next one that is left.
     fn counterparts<'a>(&self, other: &'a Self) -> Vec<Option<&'a Meter>> {
         let mut left: Vec<&Meter> = other.meters.iter().collect();
         let mut take = |meter: &Meter, fits: fn(&Meter, &Meter) -> bool| {
-            let place = left.iter().position(|other| other.argument == meter.argument && fits(meter, other))?;
+            let place =
+                left.iter().position(|other| other.reads_reply() == meter.reads_reply() && fits(meter, other))?;
             Some(left.remove(place))
         };
         let mut found: Vec<_> =
@@ -123,12 +131,18 @@ impl Pricing {
             per: held.per,
             ..current.unwrap_or(held).clone()
         };
-        Self { meters: self.meters.iter().zip(self.counterparts(current)).map(moved).collect(), ..self.clone() }
+        let mut price_by = self.price_by.clone();
+        if let Some((held, current)) =
+            price_by.as_mut().zip(current.price_by.as_ref()).filter(|(held, it)| it.succeeds(held))
+        {
+            held.argument.clone_from(&current.argument);
+        }
+        Self { price_by, meters: self.meters.iter().zip(self.counterparts(current)).map(moved).collect(), ..*self }
     }
 
     fn has_higher_base_than(&self, earlier: &Self) -> bool {
         match (&self.price_by, &earlier.price_by) {
-            (Some(new), Some(old)) if new.argument == old.argument => {
+            (Some(new), Some(old)) if new.succeeds(old) => {
                 let rises = |(value, price): (&String, &Amount)| old.prices.get(value).is_some_and(|old| price > old);
                 self.base > earlier.base || new.prices.iter().any(rises)
             }

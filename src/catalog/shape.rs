@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-/// References and alternatives are followed this deep.
-const DEPTH_MAX: usize = 12;
+/// One question follows at most this many references.
+const REFERENCES_MAX: usize = 64;
 
 /// A part of a schema, with the whole in which its references are looked up.
 #[derive(Clone, Copy)]
@@ -23,17 +23,28 @@ impl<'a> Shape<'a> {
     }
 
     /// The first answer of this schema, of the one that it refers to, or of one of its alternatives.
-    fn find<T>(self, depth: usize, ask: &impl Fn(&'a Value) -> Option<T>) -> Option<T> {
-        ask(self.schema).or_else(|| {
-            let reference = self.schema["$ref"].as_str().and_then(|to| self.root.pointer(to.strip_prefix('#')?));
-            let lists = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| self.schema[keyword].as_array());
-            let mut others = reference.into_iter().chain(lists.flatten()).filter(|_| depth < DEPTH_MAX);
-            others.find_map(|other| self.at(other).find(depth + 1, ask))
-        })
+    fn find<T>(self, ask: impl Fn(&'a Value) -> Option<T>) -> Option<T> {
+        let mut followed = Vec::new();
+        let mut waiting = Vec::new();
+        let mut schema = self.schema;
+        loop {
+            if let Some(answer) = ask(schema) {
+                return Some(answer);
+            }
+            let lists = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array());
+            waiting.extend(lists.flatten().rev());
+            if let Some(to) =
+                schema["$ref"].as_str().filter(|to| followed.len() < REFERENCES_MAX && !followed.contains(to))
+            {
+                followed.push(to);
+                waiting.extend(to.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer)));
+            }
+            schema = waiting.pop()?;
+        }
     }
 
     fn any(self, holds: impl Fn(&Value) -> bool) -> bool {
-        self.find(0, &|schema| holds(schema).then_some(())).is_some()
+        self.find(|schema| holds(schema).then_some(())).is_some()
     }
 
     pub fn allows(self, kind: &str) -> bool {
@@ -50,7 +61,7 @@ impl<'a> Shape<'a> {
     }
 
     pub fn property(self, name: &str) -> Option<Self> {
-        self.find(0, &|schema| schema["properties"].get(name)).map(|schema| self.at(schema))
+        self.find(|schema| schema["properties"].get(name)).map(|schema| self.at(schema))
     }
 
     /// A declared argument, by its name or by a JSON pointer into the arguments.
@@ -61,21 +72,21 @@ impl<'a> Shape<'a> {
 
     /// The shape of a member, whether it is declared by name or not.
     pub fn member(self, name: &str) -> Self {
-        let others = || self.find(0, &|schema| schema.get("additionalProperties").filter(|it| it.is_object()));
+        let others = || self.find(|schema| schema.get("additionalProperties").filter(|it| it.is_object()));
         self.property(name).unwrap_or_else(|| self.at(others().unwrap_or(&Value::Null)))
     }
 
     pub fn properties(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let declared = self.find(0, &|schema| schema["properties"].as_object());
+        let declared = self.find(|schema| schema["properties"].as_object());
         declared.into_iter().flatten().map(move |(name, schema)| (name.as_str(), self.at(schema)))
     }
 
     pub fn items(self) -> Self {
-        self.at(self.find(0, &|schema| schema.get("items")).unwrap_or(&Value::Null))
+        self.at(self.find(|schema| schema.get("items")).unwrap_or(&Value::Null))
     }
 
     pub fn default_value(self) -> Option<&'a Value> {
-        self.find(0, &|schema| schema.get("default"))
+        self.find(|schema| schema.get("default"))
     }
 
     /// Whether it allows just one value.
@@ -91,12 +102,35 @@ impl<'a> Shape<'a> {
         self.allows("object") && !self.allows("string")
     }
 
-    /// Text stays text wherever the schema allows a string, or says nothing.
+    /// Whether a name may be sent several times, although once is allowed too.
+    pub fn may_be_list(self) -> bool {
+        self.allows("array") || !self.any(|schema| ["type", "enum", "const"].iter().any(|it| schema.get(it).is_some()))
+    }
+
+    fn takes_as_text(self, text: &str) -> bool {
+        self.any(|schema| match (schema.get("const"), schema["enum"].as_array()) {
+            (Some(only), _) => only == text,
+            (_, Some(values)) => values.iter().any(|value| value == text),
+            _ => {
+                schema["type"] == "string" || schema["type"].as_array().is_some_and(|it| it.contains(&"string".into()))
+            }
+        })
+    }
+
+    /// Text stays text wherever the schema takes it as such, or says nothing.
     pub fn read(self, text: &str) -> Value {
-        let is_text = self.schema.is_null() || self.allows("string");
-        // Python's libraries write a boolean with a capital letter.
-        let json = if matches!(text, "True" | "False") { &text.to_lowercase() } else { text };
-        let parsed = if is_text { None } else { serde_json::from_str(json).ok() };
-        parsed.unwrap_or_else(|| text.into())
+        match text {
+            _ if self.schema.is_null() || self.takes_as_text(text) => text.into(),
+            "True" | "False" => (text == "True").into(),
+            "1" | "0" if self.allows("boolean") && !self.allows("integer") && !self.allows("number") => {
+                (text == "1").into()
+            }
+            _ => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+        }
+    }
+
+    /// An empty value in a URL says nothing about a number or a switch.
+    pub fn ignores(self, text: &str) -> bool {
+        text.is_empty() && !self.allows("string") && ["integer", "number", "boolean"].iter().any(|it| self.allows(it))
     }
 }

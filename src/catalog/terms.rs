@@ -50,6 +50,12 @@ fn size_of_argument(name: &str, value: &Value) -> Result<Count> {
     count.ok_or_else(|| wrong(format!("The price depends on `{name}`. Send a list, a text, or a number from 0 up.")))
 }
 
+/// Many servers take a limit of zero for no limit.
+fn limit_in(name: &str, value: &Value) -> Result<Count> {
+    let limit = size_of_argument(name, value).ok().filter(|limit| *limit >= Count::ONE);
+    limit.ok_or_else(|| wrong(format!("`{name}` limits what the call can cost, so it must be 1 or more.")))
+}
+
 fn chosen_base(by: &PriceBy, value: &Value) -> Result<Amount> {
     by.prices.get(&*scalar(value)).copied().ok_or_else(|| {
         let known = shortened(&by.prices.keys().map(String::as_str).collect::<Vec<_>>().join(", "), 500);
@@ -70,21 +76,23 @@ impl Terms {
         }
     }
 
-    /// `argument` gives the value of one of the request's arguments.
+    /// `sent` gives the value of one of the request's arguments, and `default` the one that its schema states.
     pub fn of_request<'a>(
         pricing: Arc<Pricing>,
         request_bytes: usize,
-        argument: impl Fn(&str) -> Option<&'a Value>,
+        sent: impl Fn(&str) -> Option<&'a Value>,
+        default: impl Fn(&str) -> Option<&'a Value>,
     ) -> Result<Self> {
         let mut terms = Self::of_any_request(pricing.clone());
         if !pricing.varies() {
             return Ok(terms);
         }
         if let Some(by) = &pricing.price_by
-            && let Some(value) = argument(&by.argument)
+            && let Some(value) = sent(&by.argument)
         {
             terms.base = chosen_base(by, value)?;
         }
+        let argument = |name: &str| sent(name).or_else(|| default(name));
         let mut bounds = Counts::default();
         for (place, meter) in pricing.meters.iter().enumerate() {
             if let Some(name) = &meter.argument {
@@ -92,7 +100,7 @@ impl Terms {
             } else if let Some(bound) = &meter.at_most {
                 let by_size = Count::from(request_bytes as u64).times(bound.per_request_byte.unwrap_or(0).into());
                 bounds[place] = match &bound.argument {
-                    Some(name) => argument(name).map(|value| size_of_argument(name, value)).transpose()?,
+                    Some(name) => argument(name).map(|value| limit_in(name, value)).transpose()?,
                     None => Some(Count::ZERO),
                 }
                 .map(|asked| asked.plus(by_size));
@@ -138,7 +146,10 @@ impl Terms {
 
     /// Whether the price needs a count from the reply, and the reply had none.
     pub fn lacks_count(&self, read: &Counts) -> bool {
-        self.pricing.reads_reply() && read.iter().all(Option::is_none)
+        match self.model {
+            Some(call) => !call.api.is_complete(read),
+            None => self.pricing.reads_reply() && read.iter().all(Option::is_none),
+        }
     }
 
     /// `read` is what the reply reported.

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 pub use self::canonical::{canonical_json, canonical_object, canonical_text};
 pub use self::lenient::parse_leniently;
 pub use self::sized::parse_tree;
-pub use self::text::{document_tree_bytes, long_integers, tree_bytes};
+pub use self::text::{check_integers, document_tree_bytes, long_integers, tree_bytes};
 use crate::error::{Error, Result};
 
 pub fn json_bytes(value: &impl Serialize) -> Vec<u8> {

@@ -56,6 +56,16 @@ pub fn long_integers(json: &[u8]) -> impl Iterator<Item = &str> {
     words.filter(is_long).filter_map(|word| str::from_utf8(word).ok())
 }
 
+/// An integer past 64 bits is parsed as a double, so a provider would get a different number than the buyer sent, and
+/// charge for it.
+pub fn check_integers(json: &[u8]) -> Result<(), &'static str> {
+    let is_too_long = |word: &str| word.parse::<u64>().is_err() && word.parse::<i64>().is_err();
+    if long_integers(json).any(is_too_long) {
+        return Err("an integer past 64 bits would lose its last digits. Send it as text");
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

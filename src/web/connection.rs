@@ -19,7 +19,6 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::books::DeliveryGuard;
-use crate::call::HungUp;
 
 const QUIET_SECONDS_TO_CONFIRM: u8 = 5;
 /// A client that closed just before a result was written answers that result with a reset, a round trip later.
@@ -45,8 +44,9 @@ impl Connection {
         request.conn_data::<Rc<Self>>().cloned().unwrap_or_default()
     }
 
-    pub fn hung_up(&self) -> HungUp {
-        HungUp::when(self.hung_up.clone())
+    /// Cancelled once the client has closed its side.
+    pub fn closed(&self) -> CancellationToken {
+        self.hung_up.clone()
     }
 
     /// Call it just as the results' bytes are handed to the server, with no wait in between.

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::paced;
 use super::request::{self, header};
 use super::response::{self, error_head, inert};
-use crate::call::{Answer, Call, Failed, Served};
+use crate::call::{Answer, Call, Failed, HungUp, Served};
 use crate::catalog::manifest::is_settable_header;
 use crate::catalog::request::{REQUEST_MAX_BYTES, Target};
 use crate::error::{Code, Error, Result};
@@ -87,7 +87,7 @@ pub fn call(
         max_price,
         resource_path: request.uri().path().into(),
         may_stream: true,
-        hung_up: Connection::of(request).hung_up(),
+        hung_up: HungUp::when(Connection::of(request).closed()),
         traceparent: request::traceparent(header(request, "traceparent")),
         ..Call::new(service.into(), target, tender, memory)
     })

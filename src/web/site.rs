@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::limits::Limits;
+use super::mcp::cancelling::RunningCalls;
 use crate::auth::pay_token::Claims;
 use crate::books::Listings;
 use crate::call::{Quoter, Worker};
@@ -26,6 +27,7 @@ pub struct SiteParts {
     /// Where wallets pay, if the hub takes them.
     pub wallet_payee: Option<Payee>,
     pub limits: Limits,
+    pub running_calls: RunningCalls,
     pub memory: Arc<Budget>,
     pub metrics: Arc<Metrics>,
     pub shutdown: Shutdown,

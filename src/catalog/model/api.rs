@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::{CACHE_WRITE, CACHED_INPUT, INPUT};
+use super::{CACHE_WRITE, CACHED_INPUT, INPUT, OUTPUT};
 use crate::catalog::error_rule::ErrorRule;
 use crate::catalog::reading::Plan;
 use crate::catalog::terms::Counts;
+use crate::usage::Count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
@@ -15,6 +16,10 @@ pub enum Api {
     /// Anthropic's. The others are OpenAI's.
     Messages,
 }
+
+/// Counts that are not charged themselves, but show whether the output includes the reasoning.
+const REASONING: usize = OUTPUT + 1;
+const TOTAL: usize = OUTPUT + 2;
 
 static PLANS: LazyLock<[Arc<Plan>; 4]> = LazyLock::new(|| {
     let rule =
@@ -47,7 +52,7 @@ impl Api {
         Self::ALL.into_iter().find(|api| api.path() == path.trim_start_matches("/v1").trim_end_matches('/'))
     }
 
-    /// The pointers of input, cached input, cache writes and output.
+    /// The pointers of input, cached input, cache writes and output, and then of [`REASONING`] and [`TOTAL`].
     fn places(self) -> &'static [&'static [&'static str]] {
         match self {
             Self::Chat => &[
@@ -55,6 +60,8 @@ impl Api {
                 &["/usage/prompt_tokens_details/cached_tokens", "/usage/prompt_cache_hit_tokens"],
                 &["/usage/prompt_tokens_details/cache_write_tokens", "/usage/cache_creation_input_tokens"],
                 &["/usage/completion_tokens"],
+                &["/usage/completion_tokens_details/reasoning_tokens"],
+                &["/usage/total_tokens"],
             ],
             Self::Responses => &[
                 &["/usage/input_tokens", "/response/usage/input_tokens"],
@@ -70,7 +77,7 @@ impl Api {
                 &["/usage/input_tokens", "/message/usage/input_tokens"],
                 &["/usage/cache_read_input_tokens", "/message/usage/cache_read_input_tokens"],
                 &["/usage/cache_creation_input_tokens", "/message/usage/cache_creation_input_tokens"],
-                &["/usage/output_tokens", "/message/usage/output_tokens"],
+                &["/usage/output_tokens"],
             ],
         }
     }
@@ -79,8 +86,19 @@ impl Api {
         PLANS[self as usize].clone()
     }
 
+    /// No prompt has zero tokens, and an answer always has a count of its own.
+    pub fn is_complete(self, counts: &Counts) -> bool {
+        let has_input = counts[INPUT..=CACHE_WRITE].iter().any(|count| *count > Some(Count::ZERO));
+        has_input && (self == Self::Embeddings || counts[OUTPUT].is_some())
+    }
+
     /// OpenAI's APIs count cached tokens within the input, and Anthropic's beside it.
     pub fn each_token_once(self, mut counts: Counts) -> Counts {
+        if let (Some(input), Some(output), Some(reasoning)) = (counts[INPUT], counts[OUTPUT], counts[REASONING])
+            && counts[TOTAL] == Some(input.plus(output).plus(reasoning))
+        {
+            counts[OUTPUT] = Some(output.plus(reasoning));
+        }
         if let Some(mut uncached) = counts[INPUT].filter(|_| self != Self::Messages) {
             for part in counts[CACHED_INPUT..=CACHE_WRITE].iter_mut().flatten() {
                 *part = uncached.min(*part);

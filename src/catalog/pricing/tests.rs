@@ -27,7 +27,7 @@ fn pricing() -> impl Strategy<Value = Pricing> {
 }
 
 fn terms(pricing: &Pricing, arguments: &Value) -> Result<Terms> {
-    Terms::of_request(Arc::new(pricing.clone()), 100, |name| arguments.get(name))
+    Terms::of_request(Arc::new(pricing.clone()), 100, |name| arguments.get(name), |_| None)
 }
 
 /// In millionths, for a reply in which the first meter counts `units`.

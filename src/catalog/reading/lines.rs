@@ -55,6 +55,11 @@ impl Lines {
         }
     }
 
+    /// Whether the reply is text with some JSON in it, such as a page or a translation.
+    pub fn is_prose(&self) -> bool {
+        self.scanner.has_prose && self.is_event_stream != Some(true)
+    }
+
     /// A number at the very end may have been cut short, so it is not read.
     pub fn finish(&mut self, watcher: &mut impl Watcher) {
         self.scanner.end_document(watcher);

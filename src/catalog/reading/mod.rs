@@ -16,6 +16,7 @@ use http::header::CONTENT_TYPE;
 use self::lines::Lines;
 use self::scanner::{PATHS_MAX, Segment, Watcher, segments};
 use super::error_rule::{ErrorRule, RULES_MAX, Seen};
+use super::media::{self, BodyKind};
 use super::meter::{METERS_MAX, OTHER_PLACES_MAX, is_pointer};
 use super::terms::Counts;
 use crate::text::shortened;
@@ -142,6 +143,7 @@ pub struct Reader {
 struct Body {
     decoder: Decoder,
     lines: Lines,
+    is_labelled_json: bool,
 }
 
 impl Reader {
@@ -156,12 +158,13 @@ impl Reader {
             }
         }
         let media_type = text_of(CONTENT_TYPE.as_str()).unwrap_or_default();
-        let is_event_stream = super::media::is_event_stream(media_type);
+        let is_event_stream = media::is_event_stream(media_type);
         let body = (is_event_stream || !plan.is_empty()).then(|| {
             // The decoder follows a byte order mark if there is one.
             Box::new(Body {
-                decoder: super::media::encoding(media_type).new_decoder(),
+                decoder: media::encoding(media_type).new_decoder(),
                 lines: Lines::new(is_event_stream),
+                is_labelled_json: BodyKind::of(media_type) == BodyKind::Json || media::is_stream(media_type),
             })
         });
         Self { findings: Findings { plan, reading, ranks, header_ranks: ranks }, body }
@@ -187,6 +190,10 @@ impl Reader {
     pub fn finish(&mut self) -> Reading {
         if let Some(mut body) = self.body.take() {
             body.lines.finish(&mut self.findings);
+            // Prose may quote the buyer, who could then make any result look like an error.
+            if body.lines.is_prose() && !body.is_labelled_json {
+                self.findings.reading.error = None;
+            }
             if body.lines.has_error_event {
                 self.findings.reading.error = Some("an `error` event".into());
             }

@@ -63,6 +63,8 @@ pub struct Scanner {
     ending: Paths,
     may_open_value: bool,
     is_line_start: bool,
+    /// There was text between the documents.
+    pub has_prose: bool,
 }
 
 fn each(mut paths: Paths) -> impl Iterator<Item = usize> {
@@ -154,7 +156,7 @@ impl Scanner {
         match byte {
             b' ' | b'\t' => return,
             b'{' | b'[' => self.open(byte == b'{', watcher),
-            _ if !self.is_in_document() => {}
+            _ if !self.is_in_document() => self.has_prose |= !byte.is_ascii_control(),
             b'}' | b']' => self.close(watcher),
             b',' | b':' => {
                 if let Some(frame) = self.frames.last_mut().filter(|_| self.skipped_depth == 0) {

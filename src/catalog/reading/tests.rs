@@ -75,6 +75,12 @@ fn an_empty_error_field_is_no_error() {
 }
 
 #[test]
+fn json_that_is_quoted_in_prose_is_no_error() {
+    assert!(!is_error(json!({ "pointer": "/error" }), r#"You wrote: {"error":1}"#));
+    assert!(!is_error(json!({ "pointer": "/error" }), "{\"error\":1}\nis what you wrote"));
+}
+
+#[test]
 fn only_an_event_stream_has_error_events() {
     let rule = || json!({ "pointer": "/none" });
     assert!(is_error(rule(), "data: {}\n\nevent: error\ndata: {}\n\n"));

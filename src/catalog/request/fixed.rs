@@ -6,6 +6,8 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::wrong;
+use crate::catalog::manifest::ToolSpec;
+use crate::catalog::shape::Shape;
 use crate::error::Result;
 use crate::json::json_text;
 use crate::text::shortened;
@@ -26,6 +28,35 @@ pub fn check_letter_case<'a>(sent: &Map<String, Value>, known: impl Iterator<Ite
     match others.find(|name| known.contains(&folded(name))) {
         Some(name) => Err(wrong(format_args!(
             "`{}` differs from one of the tool's arguments only in letter case. Spell it as the tool does",
+            shortened(name, 80)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The same, at every level of objects that the schema describes.
+pub fn check_nested_letter_case(sent: &Map<String, Value>, shape: Shape<'_>) -> Result<()> {
+    for (name, inner) in shape.properties() {
+        if let Some(Value::Object(members)) = sent.get(name) {
+            check_letter_case(members, inner.properties().map(|(name, _)| name))?;
+            check_nested_letter_case(members, inner)?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses an undeclared argument that has the name by which the provider knows a declared one.
+pub fn check_providers_names(sent: &Map<String, Value>, spec: &ToolSpec, shape: Shape<'_>) -> Result<()> {
+    let renamed: HashSet<_> = spec.parameters.values().filter_map(|how| how.name.as_deref()).map(folded).collect();
+    let is_disguised = |name: &&String| {
+        !renamed.is_empty()
+            && renamed.contains(&folded(name))
+            && shape.property(name).is_none()
+            && !spec.parameters.contains_key(*name)
+    };
+    match sent.keys().find(is_disguised) {
+        Some(name) => Err(wrong(format_args!(
+            "`{}` is not one of the tool's arguments. Use the schema's name",
             shortened(name, 80)
         ))),
         None => Ok(()),

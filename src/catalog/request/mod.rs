@@ -7,6 +7,7 @@ mod fixed;
 mod raw;
 mod read_back;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -21,13 +22,14 @@ pub use super::checker::{BRIEF_STEPS_MAX, STEPS_MAX};
 use super::credential::Credential;
 use super::listing::{Listing, Tool};
 use super::manifest::{Kind, Parameter};
+use super::media::BodyKind;
 use super::model;
 use super::route::is_dots;
 use super::style::scalar;
 use super::terms::Terms;
 use crate::digest::Digest;
 use crate::error::{Code, Error, Result, suggestion};
-use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers, parse_tree};
+use crate::json::{canonical_text, json_bytes, json_raw, json_text, long_integers, parse_tree, tree_bytes};
 use crate::money::Amount;
 use crate::text::percent_decoded;
 
@@ -176,6 +178,31 @@ impl Target {
         if extras.is_empty() { hash } else { Digest::of_parts(&[&hash.hex(), &extras.join("\n")]) }
     }
 
+    /// The `fingerprint`, with the headers that choose a reply's form. With no key, only these tell a retry from a request
+    /// for the same thing in another language.
+    pub fn variant(&self, fingerprint: Digest) -> Digest {
+        let Self::Route { headers, .. } = self else { return fingerprint };
+        let value_of = |wanted: &str| headers.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value);
+        Digest::of_parts(&[
+            &fingerprint.hex(),
+            value_of("accept"),
+            value_of("accept-language"),
+            value_of("content-type"),
+        ])
+    }
+
+    /// Roughly the memory that the arguments take while they are checked.
+    pub fn tree_bytes(&self) -> usize {
+        let is_form =
+            |(name, value): &(String, String)| name == "content-type" && BodyKind::of(value) == BodyKind::Form;
+        match self {
+            Self::Route { headers, body, .. } if headers.iter().any(is_form) => {
+                tree_bytes(&Cow::from(percent_encoding::percent_decode(body)))
+            }
+            _ => tree_bytes(self.payload()),
+        }
+    }
+
     /// Finds the tool, checks the input, builds the request and prices it.
     pub fn prepare(&self, listing: &Listing, occasion: Occasion) -> Result<Prepared> {
         match self {
@@ -244,15 +271,19 @@ fn checked_terms(
     if let Some(sent) = arguments.as_object().filter(|_| listing.bills_by_arguments(tool)) {
         let known = shape.properties().map(|(name, _)| name).chain(spec.fixed.keys().map(String::as_str));
         fixed::check_letter_case(sent, known)?;
+        fixed::check_nested_letter_case(sent, shape)?;
+        fixed::check_providers_names(sent, spec, shape)?;
     }
     // The schema may require a fixed field that it declares, and may forbid one that it does not.
     fix(arguments, true)?;
     listing.check_arguments(tool, arguments, occasion.steps_max)?;
     fix(arguments, false)?;
-    Terms::of_request(tool.pricing(occasion.now_ms).clone(), request_bytes, |name| {
-        let sent = arguments.get(name).or_else(|| arguments.pointer(name)).filter(|value| !value.is_null());
-        sent.or_else(|| shape.argument(name)?.default_value())
-    })
+    let sent = |name: &str| {
+        let value = if name.starts_with('/') { arguments.pointer(name) } else { arguments.get(name) };
+        value.filter(|value| !value.is_null())
+    };
+    let default = |name: &str| shape.argument(name)?.default_value();
+    Terms::of_request(tool.pricing(occasion.now_ms).clone(), request_bytes, sent, default)
 }
 
 pub(super) fn json_body(body: &[u8]) -> Result<Option<Value>> {
@@ -272,17 +303,19 @@ fn query_pairs(query: &str) -> Vec<(String, String)> {
     url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }
 
+/// Whether the provider would take a query parameter of this name for its credential.
+fn names_credential(listing: &Listing, sent: &str) -> bool {
+    let Some(Credential::Query(credential)) = &listing.credential else { return false };
+    let name = percent_decoded(credential.split('=').next().unwrap_or_default());
+    sent.split('[').next().is_some_and(|sent| sent.eq_ignore_ascii_case(&name))
+}
+
 /// Keeps a request within its tool. Drops any query parameter that would replace the provider's credential, adds the
 /// tool's fixed query, and refuses a path that the provider could read as another tool's.
 fn confine(listing: &Listing, tool: &Tool, mut request: HttpRequest) -> Result<HttpRequest> {
     let mut pairs = query_pairs(&request.query);
-    if let Some(Credential::Query(credential)) = &listing.credential {
-        let name = percent_decoded(credential.split('=').next().unwrap_or_default());
-        let replaces = |pair: &&str| {
-            query_pairs(pair)
-                .iter()
-                .any(|(sent, _)| sent.split('[').next().is_some_and(|sent| sent.eq_ignore_ascii_case(&name)))
-        };
+    if matches!(listing.credential, Some(Credential::Query(_))) {
+        let replaces = |pair: &&str| query_pairs(pair).iter().any(|(sent, _)| names_credential(listing, sent));
         request.query = request.query.split('&').filter(|pair| !replaces(pair)).collect::<Vec<_>>().join("&");
     }
     for pair @ (name, value) in &tool.template.fixed_query {

@@ -4,15 +4,21 @@
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use indexmap::IndexMap;
 use serde_json::Map;
+use serde_json::value::RawValue;
 
+use super::arguments::{self, default_place};
 use super::read_back::{self, ReadBack, Sent};
 use super::{HttpRequest, Occasion, Outgoing, Prepared, by_arguments, confine, fixed, json_body, query_pairs};
-use super::{checked_terms, unknown_tool, wrong};
+use super::{checked_terms, names_credential, unknown_tool, wrong};
 use crate::catalog::listing::{Listing, Tool};
-use crate::catalog::manifest::{Kind, ToolSpec};
+use crate::catalog::manifest::{Kind, Parameter, Place, ToolSpec};
 use crate::catalog::media::BodyKind;
-use crate::error::{Code, Result};
+use crate::catalog::style;
+use crate::catalog::terms::Terms;
+use crate::error::{Code, Error, Result};
+use crate::json::{check_integers, json_bytes, json_raw};
 use crate::text::{percent_decoded, shortened};
 
 /// Beside these, a provider sees only the headers that its tool declares.
@@ -69,9 +75,17 @@ impl Raw<'_> {
             return by_arguments(listing, tool, arguments, &Map::new(), request_bytes, occasion);
         }
         let mut headers = passed_headers(spec, self.headers);
-        let sent = Sent { segments: self.segments, query: self.pairs, headers: &headers, body };
+        let query: Vec<_> = self.pairs.iter().filter(|(name, _)| !names_credential(listing, name)).cloned().collect();
+        let sent = Sent { segments: self.segments, query: &query, headers: &headers, body };
+        if read_back::steps(spec, &sent) > occasion.steps_max {
+            return Err(Error::uncharged(
+                Code::TooLarge,
+                "The query and the form have too many values to check. Send fewer.",
+            ));
+        }
         let mut read = read_back::read(spec, tool, listing.shape(tool), &sent)?;
-        if listing.bills_by_arguments(tool) {
+        let bills_by_arguments = listing.bills_by_arguments(tool);
+        if bills_by_arguments {
             check_one_reading(&read, body)?;
             // Under another type, the provider might find other arguments in the same bytes.
             let sent_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
@@ -79,29 +93,75 @@ impl Raw<'_> {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             }
         }
-        // Such a request is built anew, so that the provider finds each argument where the hub has checked it.
-        if !spec.fixed.is_empty() || read.has_misplaced && listing.bills_by_arguments(tool) {
-            let mut prepared = by_arguments(listing, tool, read.arguments, &Map::new(), request_bytes, occasion)?;
-            if let Outgoing::Http(request) = &mut prepared.outgoing {
-                let is_no_argument =
-                    |name: &HeaderName| name != CONTENT_TYPE && PASSED_HEADERS.contains(&name.as_str());
-                let others = headers.iter().filter(|(name, _)| is_no_argument(name));
-                request
-                    .headers
-                    .extend(others.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
-            }
-            return Ok(prepared);
-        }
-        let terms = checked_terms(listing, tool, &mut read.arguments, request_bytes, occasion)?;
-        let request = HttpRequest {
+        let mut request = HttpRequest {
             method: tool.method.clone(),
             path: self.path.into(),
             query: self.query.into(),
             headers,
             body: body.clone(),
         };
+        let pricing = tool.pricing(occasion.now_ms);
+        // An API may also take a body such as XML. At a flat price the provider can judge that one itself.
+        let terms = if read.has_unread_body && !pricing.varies() {
+            Terms::of_any_request(pricing.clone())
+        } else {
+            checked_terms(listing, tool, &mut read.arguments, request_bytes, occasion)?
+        };
+        // A buyer's own cookies never reach a provider, so a cookie argument is sent in the query.
+        let has_cookies = || spec.parameters.values().any(|how| how.place == Place::Cookie);
+        let must_move = read.has_misplaced && (bills_by_arguments || has_cookies());
+        if must_move || !add_fixed(spec, tool, &read, &mut request) {
+            request = rebuilt(spec, tool, &read, &request)?;
+        }
         Ok(Prepared { tool: tool.place, outgoing: Outgoing::Http(confine(listing, tool, request)?), terms })
     }
+}
+
+/// Adds the tool's fixed fields to a query, a form or a JSON object, and leaves the rest as it was sent. False if one
+/// belongs anywhere else.
+fn add_fixed(spec: &ToolSpec, tool: &Tool, read: &ReadBack, request: &mut HttpRequest) -> bool {
+    let has_fields = spec.body.as_ref().is_none_or(|body| body.argument.is_none());
+    let sent_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let is_form = sent_type.is_some_and(|sent| BodyKind::of(sent) == BodyKind::Form);
+    for argument in spec.fixed.keys() {
+        let default = Parameter { place: default_place(spec, tool, argument), ..Parameter::default() };
+        let how = spec.parameters.get(argument).unwrap_or(&default);
+        let name = how.name.as_ref().unwrap_or(argument);
+        let value = &read.arguments[argument];
+        let with_pairs = |sent: &str| {
+            let mut pairs = Vec::new();
+            style::pairs(name, value, how, &mut pairs);
+            let others = sent.split('&').filter(|pair| query_pairs(pair).iter().any(|(other, _)| other != name));
+            others.chain([style::query_string(&pairs, "&").as_str()]).collect::<Vec<_>>().join("&")
+        };
+        match how.place {
+            Place::Body if has_fields && read.is_json => {
+                let members = serde_json::from_slice::<IndexMap<String, &RawValue>>(&request.body);
+                let Ok(mut members) = members else { return false };
+                let value = json_raw(value);
+                members.insert(name.clone(), &value);
+                request.body = json_bytes(&members).into();
+            }
+            _ if value.is_object() => return false,
+            Place::Query => request.query = with_pairs(&request.query),
+            Place::Body if has_fields && is_form => {
+                request.body = with_pairs(&String::from_utf8_lossy(&request.body)).into()
+            }
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// The request as a call by the tool's name would make it, so that the provider finds each argument where the hub has
+/// checked it.
+fn rebuilt(spec: &ToolSpec, tool: &Tool, read: &ReadBack, sent: &HttpRequest) -> Result<HttpRequest> {
+    check_integers(&sent.body).map_err(wrong)?;
+    let mut request = arguments::build(spec, tool, &read.arguments)?;
+    let is_no_argument = |name: &HeaderName| name != CONTENT_TYPE && PASSED_HEADERS.contains(&name.as_str());
+    let others = sent.headers.iter().filter(|(name, _)| is_no_argument(name));
+    request.headers.extend(others.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
+    Ok(request)
 }
 
 /// Refuses a request in which the provider might read other arguments than the hub did.

@@ -11,7 +11,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::{Map, Value};
 
 use super::arguments::default_place;
-use super::{json_body, query_pairs, wrong};
+use super::{json_body, wrong};
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::{Parameter, Place, Style, ToolSpec};
 use crate::catalog::media::BodyKind;
@@ -54,6 +54,18 @@ struct Fields<'a> {
     values: usize,
 }
 
+/// An upper bound on the work of [`read`], in the steps that a check of arguments is limited to.
+pub fn steps(spec: &ToolSpec, sent: &Sent<'_>) -> u64 {
+    let kind = sent.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(BodyKind::of);
+    let in_body = match kind {
+        Some(BodyKind::Form) => memchr::memchr3_iter(b'&', b',', b'|', sent.body).count(),
+        Some(BodyKind::Multipart) => memchr::memmem::find_iter(sent.body, b"\n--").count(),
+        _ => 0,
+    };
+    let in_query: usize = sent.query.iter().map(|(_, text)| 1 + text.matches([',', '|']).count()).sum();
+    ((in_body + in_query) * (spec.input.size_bytes() / 4 + spec.parameters.len())) as u64
+}
+
 pub fn read(spec: &ToolSpec, tool: &Tool, shape: Shape<'_>, sent: &Sent<'_>) -> Result<ReadBack> {
     let mut fields = Fields::new(spec, tool, shape, String::new());
     let sent_type = sent.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
@@ -87,7 +99,9 @@ pub fn read(spec: &ToolSpec, tool: &Tool, shape: Shape<'_>, sent: &Sent<'_>) -> 
     }
     for (argument, how) in spec.parameters.iter().filter(|(_, how)| how.place == Place::Header) {
         for value in sent.headers.get_all(how.name.as_ref().unwrap_or(argument)) {
-            fields.add_joined(argument, how, &String::from_utf8_lossy(value.as_bytes()))?;
+            let text = String::from_utf8_lossy(value.as_bytes());
+            let text = if shape.member(argument).is_list() { text.replace(", ", ",").into() } else { text };
+            fields.add_joined(argument, how, &text)?;
         }
     }
     Ok(ReadBack { arguments: fields.found.into(), is_json, has_unread_body, has_misplaced: fields.has_misplaced })
@@ -112,7 +126,14 @@ fn nest(slot: &mut Value, shape: Shape<'_>, keys: &[&str], text: &str) -> Option
             return nest(slot, shape, &[""], text);
         }
         let value = shape.read(text);
-        return (slot.is_null() || *slot == value).then(|| *slot = value);
+        if slot.is_null() || *slot == value {
+            *slot = value;
+            return Some(());
+        }
+        if !slot.is_array() {
+            *slot = vec![slot.take()].into();
+        }
+        return if shape.may_be_list() { nest(slot, shape, &[""], text) } else { None };
     };
     let is_item = key.is_empty() || key.parse::<usize>().is_ok() && !shape.is_object();
     if slot.is_null() {
@@ -191,6 +212,9 @@ impl<'a> Fields<'a> {
                 format_args!("A query and a form take {VALUES_MAX} values, nested {NESTING_MAX} deep. Send fewer");
             return Err(wrong(limits));
         }
+        if keys.is_empty() && self.shape.member(argument).ignores(text) {
+            return Ok(());
+        }
         let slot = self.found.entry(argument).or_insert(Value::Null);
         nest(slot, self.shape.member(argument), keys, text).ok_or_else(|| given_twice(argument))
     }
@@ -260,27 +284,32 @@ impl<'a> Fields<'a> {
             |(argument, shape): &(&str, Shape<'_>)| shape.property(name).is_some() && self.place_of(argument) == place;
         match self.shape.properties().find(has_it) {
             Some((argument, _)) => self.add_nested(argument, &[name], text),
-            None => {
-                self.found.swap_remove(name);
-                self.add_nested(name, &[], text)
-            }
+            None => self.add_nested(name, &[], text),
         }
     }
 
     /// False if the body is not a form.
     fn add_form(&mut self, sent_type: Option<&str>, body: &Bytes) -> Result<bool> {
         match sent_type.map(|sent| (sent, BodyKind::of(sent))) {
-            Some((_, BodyKind::Form)) => {
-                for (name, text) in query_pairs(&String::from_utf8_lossy(body)) {
+            // With zero bytes in it, it is no form, but may be JSON in UTF-16.
+            Some((_, BodyKind::Form)) if !body.contains(&0) => {
+                for (name, text) in url::form_urlencoded::parse(body) {
                     self.add_pair(Place::Body, &name, &text)?;
                 }
             }
             Some((sent_type, BodyKind::Multipart)) => {
                 // The whole body is at hand, so the reader never has to wait.
                 let parts = parts_of(sent_type, body.clone()).now_or_never().and_then(Result::ok);
-                for (name, text) in parts.ok_or_else(|| wrong("The body is not valid multipart/form-data"))? {
-                    self.add_pair(Place::Body, &percent_decoded(&name), &text)?;
+                let parts = parts.ok_or_else(|| wrong("The body is not valid multipart/form-data"))?;
+                let is_all_named = parts.iter().all(|part| !part.name.is_empty());
+                for Part { name, file_start, bytes } in parts {
+                    let text = match file_start.filter(|_| !self.shape.member(&name).is_object()) {
+                        Some(start) => start + &BASE64_STANDARD.encode(&bytes),
+                        None => String::from_utf8_lossy(&bytes).into(),
+                    };
+                    self.add_pair(Place::Body, &name, &text)?;
                 }
+                return Ok(is_all_named);
             }
             _ => return Ok(false),
         }
@@ -288,19 +317,23 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Each part's name and text. A file becomes a `data:` URL, as it would be in a tool's arguments.
-async fn parts_of(media_type: &str, body: Bytes) -> multer::Result<Vec<(String, String)>> {
+struct Part {
+    name: String,
+    /// For a file, the start of the `data:` URL that it would be in a tool's arguments.
+    file_start: Option<String>,
+    bytes: Bytes,
+}
+
+async fn parts_of(media_type: &str, body: Bytes) -> multer::Result<Vec<Part>> {
     let mut form =
         multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), multer::parse_boundary(media_type)?);
     let mut parts = Vec::new();
     while let Some(part) = form.next_field().await? {
-        let name = part.name().unwrap_or_default().to_owned();
+        let name = percent_decoded(part.name().unwrap_or_default());
         let part_type = part.content_type().map_or("application/octet-stream", mime::Mime::essence_str);
-        let file = part.file_name().map(|file| format!("data:{part_type};name={};base64,", percent_encoded(file)));
-        let bytes = part.bytes().await?;
-        let text =
-            file.map_or_else(|| String::from_utf8_lossy(&bytes).into(), |url| url + &BASE64_STANDARD.encode(&bytes));
-        parts.push((name, text));
+        let file_start =
+            part.file_name().map(|file| format!("data:{part_type};name={};base64,", percent_encoded(file)));
+        parts.push(Part { name, file_start, bytes: part.bytes().await? });
     }
     Ok(parts)
 }

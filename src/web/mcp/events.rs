@@ -41,6 +41,7 @@ impl From<Reply> for Answered {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every event is the answer")]
 pub enum Event {
     /// Progress, or a comment that says nothing.
     Meanwhile(Bytes),

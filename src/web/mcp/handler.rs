@@ -13,7 +13,7 @@ use super::events::{Answered, Answering};
 use super::visitor::Visitor;
 use super::wire::{Params, Reply, Request, Responder};
 use super::{own_tools, purchase, results};
-use crate::call::{Answer, Call};
+use crate::call::{Answer, Call, HungUp};
 use crate::error::{Code, Error, Result};
 use crate::json::{json_raw, json_value};
 use crate::ledger::token::check_live;
@@ -26,7 +26,6 @@ use crate::text::shortened;
 const PAGE_MAX_BYTES: usize = 2 << 20;
 const PROGRESS_WAITING_MAX: usize = 16;
 
-#[expect(clippy::large_enum_variant, reason = "nearly every call is a paid one")]
 enum Wanted {
     Free(Value),
     Paid(CallArguments),
@@ -66,11 +65,18 @@ impl Visitor {
                 Ok(Wanted::Paid(wanted)) => purchase::call(&self, wanted, params.meta.unwrap_or_default()),
                 Err(refusal) => Err(refusal),
             };
+            let given_up = self.closed.child_token();
+            let name = self.claims.as_ref().zip(responder.id.as_ref());
+            let _cancellable = name.map(|(claims, id)| self.site.running_calls.add(&claims.jti, id, &given_up));
             let mut answer = match call {
-                Ok(call) => self.site.worker.call(Call { progress, ..call }).await,
+                Ok(call) => {
+                    self.site.worker.call(Call { progress, hung_up: HungUp::when(given_up.clone()), ..call }).await
+                }
                 Err(refusal) => refusal.into(),
             };
             let result = if let Answer::Served(served) = &mut answer { served.guard.take() } else { None };
+            // A client ignores the answer to a call that it has cancelled, so that result stays undelivered.
+            let result = result.filter(|_| !given_up.is_cancelled());
             let reply = match answer {
                 Answer::Failed(failed) if self.must_sign_in && failed.error.code == Code::TokenRevoked => {
                     responder.revoked()

@@ -1,5 +1,6 @@
 //! The MCP endpoint: Streamable HTTP with no sessions.
 
+pub mod cancelling;
 mod definitions;
 mod events;
 mod handler;
@@ -93,7 +94,10 @@ async fn respond(
     let takes_streams = header(request, "accept").is_some_and(|accept| accept.contains("text/event-stream"));
     let mut answering = match wire::read(request, &body) {
         Ok(message) => visitor.answer(message, takes_streams),
-        Err(reply) => return Ok(as_json(reply)),
+        Err(reply) => {
+            visitor.claims.inspect(|claims| site.running_calls.cancel(&claims.jti, &body));
+            return Ok(as_json(reply));
+        }
     };
     drop(body);
     match if takes_streams { answering.next().await } else { Event::Answer((&mut answering.answer).await) } {

@@ -31,7 +31,6 @@ pub fn call(visitor: &Visitor, mut wanted: CallArguments, mut passed: Map<String
             .as_ref()
             .map_or_else(|| "/mcp".into(), |service| [SERVICE_PREFIX, service].concat()),
         traceparent: traceparent.or_else(|| visitor.traceparent.clone()),
-        hung_up: visitor.hung_up.clone(),
         ..Call::new(wanted.service_id, target, tender, visitor.memory.clone())
     })
 }

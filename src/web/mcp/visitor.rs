@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use actix_web::HttpRequest;
 use actix_web::web::Data;
+use tokio_util::sync::CancellationToken;
 
 use crate::auth::pay_token::Claims;
-use crate::call::HungUp;
 use crate::error::{Code, Error, Result};
 use crate::ids::ServiceId;
 use crate::memory::Memory;
@@ -31,7 +31,7 @@ pub struct Visitor {
     pub service: Option<ServiceId>,
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,
-    pub hung_up: HungUp,
+    pub closed: CancellationToken,
 }
 
 impl Visitor {
@@ -59,7 +59,7 @@ impl Visitor {
             service: path.strip_prefix(SERVICE_PREFIX).map(Into::into),
             idempotency_key: request::idempotency_key(request),
             traceparent: request::traceparent(header(request, "traceparent")),
-            hung_up: Connection::of(request).hung_up(),
+            closed: Connection::of(request).closed(),
         })
     }
 }

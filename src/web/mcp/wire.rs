@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::json::{json_bytes_sized, long_integers, tree_bytes};
+use crate::json::{check_integers, json_bytes_sized, tree_bytes};
 use crate::upstream::mcp::{CAPABILITIES_KEY, VERSION_KEY, text_of_header};
 use crate::web::request::header;
 
@@ -75,13 +75,7 @@ impl Params {
         if !arguments_text.starts_with('{') {
             return Err("`arguments` must be an object".into());
         }
-        // An integer past 64 bits is parsed as a double, so the provider would get a different number than the buyer
-        // sent, and charge for it.
-        if long_integers(arguments_text.as_bytes())
-            .any(|word| word.parse::<u64>().is_err() && word.parse::<i64>().is_err())
-        {
-            return Err("an integer past 64 bits would lose its last digits. Send it as text".into());
-        }
+        check_integers(arguments_text.as_bytes())?;
         let meta_bytes = meta.map_or(0, |meta| tree_bytes(meta.get().as_bytes()));
         if meta_bytes > SMALL_TREE_MAX_BYTES {
             return Err("`_meta` is too large. Put data in `arguments`".into());
@@ -96,7 +90,7 @@ impl Params {
 
 /// Answers one request, in the form that its revision reads.
 pub struct Responder {
-    id: Option<RequestId>,
+    pub id: Option<RequestId>,
     pub version: ProtocolVersion,
 }
 
