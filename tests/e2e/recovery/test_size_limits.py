@@ -238,13 +238,13 @@ def test_a_stream_is_kept_for_repeats_up_to_1_mb(capped, size, status):
     capped.assert_spent("0.01")
 
 
-@pytest.mark.parametrize(("size", "spent"), [(MB - 100, "0.05"), (MB, "0.01")])
-def test_a_meter_reads_lines_of_up_to_1_mb(capped, size, spent):
+@pytest.mark.parametrize("size", [MB - 100, 9 * MB])
+def test_a_meter_reads_a_line_of_any_length(capped, size):
     service = capped.publish("model", meters=[{"pointer": "/tokens", "price": "0.001"}], ceiling="0.50")
     line = event({"tokens": 40, "text": "t" * size})
     capped.provider.script(Stream(headers=EVENT_STREAM, pieces=[line]))
     assert capped.token.proxy(service).body == line
-    capped.assert_spent(spent)
+    capped.assert_spent("0.05")
 
 
 def test_a_search_lists_50_services_with_3_tools_each(capped):

@@ -98,7 +98,7 @@ def test_the_bridge_runs_the_demo_with_no_settings():
     )
 
     assert "call_service" in tools
-    assert len(listed.ok()["services"]) == 8
+    assert len(listed.ok()["services"]) == 9
     assert (paid.outcome, paid.settlement["network"]) == ("ok", "stallage:sandbox")
 
 
