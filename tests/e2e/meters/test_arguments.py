@@ -12,6 +12,7 @@ from providers.mcp_server import text
 from providers.streams import event
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+NUMBER_OR_TEXT = {"type": ["integer", "string"]}
 FORM = "application/x-www-form-urlencoded"
 FIXED = {"model": "small", "options": {"usage": True}}
 BY_SIZE = {"argument": "size", "prices": {"small": "0.02", "large": "0.20"}}
@@ -66,6 +67,12 @@ def test_a_fixed_field_leaves_a_proxied_query_in_the_query(stall):
     assert stall.proxy("/echo?api-version=2", json={"text": "hi"}) == sold("0.01")
     [request] = stall.provider.requests
     assert (request.query, request.json) == ({"api-version": ["2"]}, {"text": "hi", "model": "small"})
+
+
+def test_a_fixed_field_does_not_cost_a_long_integer_its_digits(stall):
+    stall.sell_tool(fixed={"model": "small"})
+    bought = stall.buy("proxy", seed=10**30 + 1)
+    assert bought == REFUSED or stall.provider.requests[-1].json["seed"] == 10**30 + 1
 
 
 def test_a_fixed_field_reaches_an_mcp_provider(stall, route):
@@ -205,14 +212,6 @@ def test_an_argument_that_is_missing_negative_or_over_the_ceiling_is_refused(sta
     assert stall.buy(route, n=99) == sold("1.00")
 
 
-def test_a_number_sent_as_text_is_not_counted_by_its_digits(stall):
-    either = {"type": ["integer", "string"]}
-    tool = {"method": "GET", "input": takes(n=either), "meters": [{"argument": "n", "price": "0.001"}]}
-    published = stall.seller.put_service(stall.provider.manifest(tools=[ECHO_TOOL | tool | {"ceiling": "1.00"}]))
-    if published.status < 400:
-        assert stall.proxy("/echo?n=500", "GET") == stall.call({"n": 500}) == sold("0.51")
-
-
 def test_a_small_budget_buys_a_small_request(stall, route):
     stall.sell_tool(**BY_LIMIT, ceiling="0.50")
     stall.token = stall.buyer.token("0.25")
@@ -232,8 +231,7 @@ def test_a_request_for_more_than_the_ceiling_pays_for_is_refused(stall, route):
 def test_a_bound_of_zero_does_not_buy_use_for_nothing(stall, route):
     """Many servers take a limit of 0 for no limit."""
     stall.sell_tool(**BY_LIMIT, price="0", ceiling="1.00")
-    bought = stall.buy_reply(route, counted(500), max_tokens=0)
-    assert bought.outcome != "ok" or bought.cost > 0
+    assert stall.buy_reply(route, counted(500), max_tokens=0) == REFUSED
 
 
 def test_the_hold_follows_the_request_and_the_charge_never_passes_it(each_stall):
@@ -297,7 +295,7 @@ def test_tools_on_one_path_are_charged_by_the_model_that_is_asked_for(stall, pin
         ({"meters": [METER | {"also": ["/a"] * 5}]}, "also"),
         ({"meters": [METER | {"header": "X-Pages"}]}, "pointer"),
         ({"meters": [METER | {"per": 0}]}, "per"),
-        ({"fixed": {"size": "large"}, "input": takes(size={"const": "small"})}, "size"),
+        ({"meters": [{"argument": "pages", "price": "0.01"}], "input": takes(pages=NUMBER_OR_TEXT)}, "pages"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

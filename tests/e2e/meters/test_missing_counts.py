@@ -49,6 +49,14 @@ def test_an_mcp_providers_result_with_no_count_is_withheld(stall, route):
     assert b"the goods" not in bought.seen
 
 
+def test_a_providers_own_test_shows_the_reply_that_has_no_count(stall):
+    stall.sell(**METERED)
+    stall.provider.default = UNCOUNTED
+    tried = stall.seller.post("/v1/services/mock/test", json={"tool": "echo", "arguments": {}}).ok()
+    assert (tried["response"], tried["wouldCost"]) == (UNCOUNTED.json, "0.000000")
+    assert "/usage/n" in tried["problem"]
+
+
 def test_a_withheld_reply_cannot_be_had_by_its_key(metered):
     metered.provider.default = UNCOUNTED
     for _ in range(2):

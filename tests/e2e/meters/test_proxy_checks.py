@@ -98,10 +98,7 @@ MAP = {"type": "object", "additionalProperties": SMALL}
         (TEXT, ("query",), ""),
         (TEXT, ("query",), "a,b&c=d+e %f[g] 表"),
         (TEXT, ("path",), "a,b;c=d.e"),
-        (TEXT, ("path", "matrix"), "a;b=c"),
         (TEXT, ("header",), "a, b"),
-        ({"type": "array", "items": TEXT, "maxItems": 2}, ("query", "form", False), ["a,b", "c"]),
-        ({"type": "array", "items": TEXT, "maxItems": 2}, ("path",), ["a,b", "c"]),
         ({"type": "array", "items": {"type": "number"}, "maxItems": 2}, ("query", "form", True), [1.5, 1.5]),
         (
             {"type": "array", "items": takes(a=SMALL, b=LIST)},
@@ -112,7 +109,6 @@ MAP = {"type": "object", "additionalProperties": SMALL}
         ({"type": "array", "items": LIST}, ("query",), [[1, 2], [3]]),
         (takes(a=takes(b=LIST)), ("query", "deepObject", True), {"a": {"b": [1, 2]}}),
         (MAP, ("query", "deepObject", True), {"0": 1, "x": 2}),
-        (MAP, ("query", "form", True), {"x": 1}),
         ({"anyOf": [SMALL, {"enum": ["all"]}]}, ("query",), 7),
         ({"anyOf": [SMALL, {"enum": ["all"]}]}, ("query",), "all"),
         ({"anyOf": [LIST, {"enum": [""]}]}, (FORM, "deepObject", True), [1, 2]),

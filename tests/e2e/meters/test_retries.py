@@ -118,6 +118,39 @@ def test_a_slow_mcp_call_whose_event_stream_has_opened_is_not_yet_delivered(embe
     buyer.assert_bought(1)
 
 
+def cancel(token, request_id=1):
+    notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request_id}}
+    assert token.post("/mcp", json=notice, headers=token.headers).status == 202
+
+
+def test_a_cancelled_mcp_call_is_abandoned_though_its_connection_stays_open(market, replica):
+    buyer = Buyer(market, "mcp")
+    with market.provider.stalled():
+        call = buyer.send()
+        market.provider.wait_for_requests(1)
+        cancel(market.token)
+        buyer.let_the_hub_catch_up()
+        retry = buyer.send(market.token.via(replica))
+        buyer.let_the_hub_catch_up()
+
+    assert buyer.result(retry) == 1
+    buyer.assert_bought(1)
+    call.close()
+
+
+def test_a_call_is_cancelled_only_by_its_own_token_and_id(embedded_market):
+    buyer, market = Buyer(embedded_market, "mcp"), embedded_market
+    with market.provider.stalled():
+        call = buyer.send()
+        market.provider.wait_for_requests(1)
+        cancel(market.buyer.token())
+        cancel(market.token, request_id=2)
+        buyer.let_the_hub_catch_up()
+
+    assert [buyer.result(call), buyer.buy()] == [1, 2]
+    buyer.assert_bought(2)
+
+
 def test_each_of_several_abandoned_calls_answers_one_retry(buyer, replica):
     buyer.abandon_to_its_end(5)
 
