@@ -18,7 +18,6 @@ use super::{ending, pending};
 use crate::actors::{Open, ask};
 use crate::catalog::Listing;
 use crate::catalog::manifest::TIMEOUT_DEFAULT_MS;
-use crate::catalog::model::Api;
 use crate::catalog::request::Target;
 use crate::clock::DAY_MS;
 use crate::database::tables::Approval;
@@ -170,7 +169,9 @@ impl<'a> Admission<'a, '_> {
                 "The call can cost {}, above its `maxPrice` of {max}. Raise that, or choose a cheaper service.",
                 quote.ceiling
             );
-            return Err(Error::uncharged(Code::PriceTooHigh, message).with("limit", "maxPrice"));
+            return Err(
+                quote.with_advice_on_size(Error::uncharged(Code::PriceTooHigh, message).with("limit", "maxPrice"))
+            );
         }
         if quote.auto_pay_max.is_some() && context.hot_wallet.is_none() {
             let message = "This service is paid from the hub's wallet, and the operator has set none.";
@@ -200,12 +201,7 @@ impl<'a> Admission<'a, '_> {
         let abandoned_list = order.abandoned_list.clone();
         let opened = ask(&session, Open { order }).await?;
         let is_too_dear = opened.as_ref().is_err_and(is_about_the_price);
-        let advised = |mut refusal: Error| {
-            if is_too_dear && purchase.quote.terms.model.is_some_and(|call| call.api != Api::Embeddings) {
-                refusal.message += " A shorter prompt, or a lower limit such as `max_tokens`, needs less.";
-            }
-            refusal
-        };
+        let advised = |refusal| if is_too_dear { purchase.quote.with_advice_on_size(refusal) } else { refusal };
         if is_too_dear && Box::pin(self.fit_to_budget(&purchase.quote)).await? {
             return Ok(Attempt::Again);
         }

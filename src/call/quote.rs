@@ -8,6 +8,7 @@ use crate::books::Books;
 use crate::catalog::Listing;
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::ToolSpec;
+use crate::catalog::model::Api;
 use crate::catalog::reading::Plan;
 use crate::catalog::request::{Occasion, Outgoing, Prepared};
 use crate::catalog::terms::Terms;
@@ -161,6 +162,14 @@ impl Quote {
     /// The ceiling, unless that only follows from the limit on a request's size and so says nothing.
     pub fn stated_ceiling(&self) -> Option<Amount> {
         Some(self.ceiling).filter(|_| self.spec().model.is_none() || self.listing.manifest().ceiling.is_some())
+    }
+
+    /// For a refusal of the price. A model's buyer can usually ask for less.
+    pub(super) fn with_advice_on_size(&self, mut refusal: Error) -> Error {
+        if self.terms.model.is_some_and(|call| call.api != Api::Embeddings) {
+            refusal.message += " A shorter prompt, or a lower limit such as `max_tokens`, needs less.";
+        }
+        refusal
     }
 
     /// What to look for in the reply.
