@@ -31,6 +31,17 @@ def test_a_call_costs_the_same_on_every_route(embedded_stall):
     stall.assert_charged(USED, USED, USED, USED)
 
 
+@pytest.mark.parametrize("completion_tokens", [505, 5], ids=["within", "beside"])
+def test_reasoning_is_output_whether_it_is_counted_within_the_completion_or_beside_it(
+    embedded_stall, completion_tokens
+):
+    details = {"completion_tokens_details": {"reasoning_tokens": 500}}
+    usage = {"prompt_tokens": 10, "completion_tokens": completion_tokens, "total_tokens": 515, **details}
+    embedded_stall.market.provider.script(Reply(json=REPLIES["chat"](None)[0] | {"usage": usage}))
+    embedded_stall.ask("chat").ok()
+    embedded_stall.assert_charged(Tokens(input=10, output=505))
+
+
 def test_embeddings_cost_their_input(embedded_stall):
     embedded_stall.ask("embeddings").ok()
     embedded_stall.assert_charged(Tokens(input=USED.input))
@@ -116,8 +127,8 @@ def test_an_error_inside_a_200_is_free(embedded_stall):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_retry_gets_the_call_that_holds_its_whole_budget(stall, replica, stream):
-    market, token = stall.market, stall.market.buyer.token("0.01")
+def test_a_retry_gets_the_call_that_took_most_of_its_budget(stall, replica, stream):
+    market, token = stall.market, stall.market.buyer.token("0.0042")
     with market.provider.stalled():
         abandoned = stall.send("chat", token, stream=stream)
         market.provider.wait_for_requests(1)

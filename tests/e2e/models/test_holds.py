@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from harness.waiting import wait_for
 from models.mock import USED, ModelServer
 from models.stall import MAX_OUTPUT_TOKENS, MESSAGES, RATES, WRITER, Stall, Tokens
 
@@ -30,12 +31,23 @@ def limited_by(stall, limit):
 
 
 @pytest.mark.parametrize("api", LIMIT_FIELDS)
-@pytest.mark.parametrize("limit", ["budget", "perCall", "parent", "balance", "X-Max-Price"])
-def test_a_small_allowance_buys_the_longest_answer_that_it_covers(stall, limit, api):
+@pytest.mark.parametrize(
+    ("limit", "share"),
+    [("budget", "0.005"), ("balance", "0.005"), ("perCall", SMALL), ("parent", SMALL), ("X-Max-Price", SMALL)],
+)
+def test_an_answer_may_take_all_of_a_calls_limit_and_half_of_what_is_left(stall, limit, share, api):
     stall.ask(api, *limited_by(stall, limit)).ok()
     [received] = stall.market.provider.requests
-    # The rest of the allowance is held for the input.
-    assert Decimal("0.008") < received.json[LIMIT_FIELDS[api]] * TOKEN_PRICE < Decimal(SMALL)
+    held_for_input = Decimal(share) - received.json[LIMIT_FIELDS[api]] * TOKEN_PRICE
+    assert 0 < held_for_input < Decimal("0.002")
+
+
+def test_calls_with_no_limit_share_a_small_budget(stall):
+    token, provider = stall.market.buyer.token("0.10"), stall.market.provider
+    with provider.stalled():
+        calls = [stall.send("chat", token, seed=seed) for seed in range(3)]
+        wait_for(lambda: len(provider.requests) + sum(call.answered for call in calls) == 3, "the calls to start")
+    assert [call.wait().status for call in calls] == [200] * 3
 
 
 def test_a_budget_that_runs_down_buys_shorter_answers_and_then_none(stall):
@@ -43,7 +55,7 @@ def test_a_budget_that_runs_down_buys_shorter_answers_and_then_none(stall):
     provider.default = ModelServer(Tokens(input=10, output=16))
     assert [stall.ask("chat", token).status for _ in range(4)] == [200, 200, 200, 402]
     first, second, third = (received.json["max_tokens"] for received in provider.requests)
-    assert first > second > third >= 16
+    assert first > second >= third == 16
 
 
 @pytest.mark.parametrize("limit", ["budget", "perCall", "X-Max-Price"])
@@ -51,6 +63,7 @@ def test_a_limit_that_the_buyer_set_is_kept_or_refused_and_never_lowered(embedde
     stall, (token, headers) = embedded_stall, limited_by(embedded_stall, limit)
     refusal = stall.ask("chat", token, headers, max_tokens=1000)
     assert (refusal.status, refusal.headers["x-should-retry"]) == (402, "false")
+    assert "max_tokens" in refusal.error["message"]
     stall.ask("chat", token, headers, max_tokens=5).ok()
     assert [received.json["max_tokens"] for received in stall.market.provider.requests] == [5]
 
