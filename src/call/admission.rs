@@ -277,13 +277,14 @@ impl<'a> Admission<'a, '_> {
 
     /// Finds what the token can afford, if the request leaves its size to the hub. True if that is worth another try.
     async fn fit_to_budget(&mut self, quote: &Quote) -> Result<bool> {
-        let may_shrink = self.affordable.is_none() && quote.terms.model.is_some_and(|call| call.fits_any_budget);
+        let may_shrink = quote.terms.model.is_some_and(|call| call.fits_any_budget);
         let Some(claims) = self.call.tender.token().filter(|_| may_shrink) else { return Ok(false) };
         let books = &self.context.books;
         let allowance = books.allowance(books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry).await?;
         // Half is left for the calls that run beside this one.
-        self.affordable = Some(allowance.remaining_usdc.scale(1, 2).min(allowance.per_call));
-        Ok(true)
+        let affordable = allowance.remaining_usdc.scale(1, 2).min(allowance.per_call);
+        // Those calls may have taken their halves since the last look.
+        Ok(self.affordable.replace(affordable).is_none_or(|earlier| affordable < earlier))
     }
 
     /// The token abandoned this same request a moment ago. `stored` is the list of such calls.

@@ -7,6 +7,8 @@ from recovery.suite.books import Books
 from recovery.suite.evidence import Evidence, Strike, Verdict
 from recovery.suite.load import Attempt
 
+# The budget for delivered replies follows Redis's `maxmemory`, which a replica reads about once a second.
+BUDGET_LAG_MS = 3000
 REFUSALS = {"upstream_error", "budget_exceeded", "insufficient_balance"}
 RETRYABLE = {
     "no_answer",
@@ -129,7 +131,8 @@ class _Checker:
         is_paid_by_wallet = self._books.charges[charge].payer is not None
         self._require(is_paid_by_wallet == (attempt.kind == "wallet"), "charged to another payer", attempt)
         if attempt.outcome == "reply_expired":
-            may_be_gone = any(strike.sheds_replies for strike in self._strikes_since(charge, attempt.answered_ms))
+            strikes = self._strikes_since(charge, attempt.answered_ms, lingering_ms=BUDGET_LAG_MS)
+            may_be_gone = any(strike.sheds_replies for strike in strikes)
             may_be_gone = may_be_gone or self._may_be_destroyed(charge, attempt.answered_ms)
             self._require(may_be_gone, "a kept reply was lost", attempt)
             # A repeat may overtake the attempt that brings the result.
@@ -179,8 +182,9 @@ class _Checker:
     def _may_be_destroyed(self, charge: str, until_ms: float) -> bool:
         return any(strike.destroys_data for strike in self._strikes_since(charge, until_ms))
 
-    def _strikes_since(self, charge: str, until_ms: float) -> list[Strike]:
+    def _strikes_since(self, charge: str, until_ms: float, lingering_ms: float = 0) -> list[Strike]:
         """The faults between the provider's work and then."""
         served_ms = self._served[charge].at_ms if charge in self._served else math.inf
+        since_ms = served_ms - lingering_ms
         strikes = self._evidence.strikes
-        return [strike for strike in strikes if served_ms <= strike.healed_ms and strike.began_ms <= until_ms]
+        return [strike for strike in strikes if since_ms <= strike.healed_ms and strike.began_ms <= until_ms]
