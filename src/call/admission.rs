@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::context::WorkerContext;
+use super::fitting::Fitting;
 use super::prepare::{self, Hashes};
 use super::quote::{Quote, unknown_service};
 use super::repeat::{self, Earlier, FirstOutcome, Repeat};
@@ -58,8 +59,7 @@ struct Admission<'a, 'id> {
     /// Why there is no payment, if the caller brought one that could not be read.
     unreadable_payment: Option<Error>,
     keys: Vec<WantedKey>,
-    /// What the token can spend on one call, once a hold for more has been refused.
-    affordable: Option<Amount>,
+    fitting: Fitting,
 }
 
 /// What one attempt to open the hold came to.
@@ -96,7 +96,7 @@ pub(super) async fn admit<'a>(
         payment,
         unreadable_payment,
         keys,
-        affordable: None,
+        fitting: Fitting::default(),
     };
     match admission.hold(listing).await {
         // The service, its price or the payment's validity may have changed since a first call that was charged.
@@ -162,8 +162,10 @@ impl<'a> Admission<'a, '_> {
     async fn purchase(&self, listing: Option<&Arc<Listing>>) -> Result<Purchase<'a>> {
         let Self { context, call, .. } = *self;
         let listing = listing.ok_or_else(|| unknown_service(&call.service))?;
-        let (quote, outgoing) =
-            context.quoter.resolve(listing, call, self.affordable.into_iter().chain(call.max_price).min()).await?;
+        let (quote, outgoing) = context
+            .quoter
+            .resolve(listing, call, self.fitting.affordable.into_iter().chain(call.max_price).min())
+            .await?;
         if let Some(max) = call.max_price.filter(|max| quote.ceiling > *max) {
             let message = format!(
                 "The call can cost {}, above its `maxPrice` of {max}. Raise that, or choose a cheaper service.",
@@ -279,12 +281,7 @@ impl<'a> Admission<'a, '_> {
     async fn fit_to_budget(&mut self, quote: &Quote) -> Result<bool> {
         let may_shrink = quote.terms.model.is_some_and(|call| call.fits_any_budget);
         let Some(claims) = self.call.tender.token().filter(|_| may_shrink) else { return Ok(false) };
-        let books = &self.context.books;
-        let allowance = books.allowance(books.lineage_of_bearer(&claims.sub, &claims.jti).await?.ancestry).await?;
-        // Half is left for the calls that run beside this one.
-        let affordable = allowance.remaining_usdc.scale(1, 2).min(allowance.per_call);
-        // Those calls may have taken their halves since the last look.
-        Ok(self.affordable.replace(affordable).is_none_or(|earlier| affordable < earlier))
+        self.fitting.look(&self.context.books, claims).await
     }
 
     /// The token abandoned this same request a moment ago. `stored` is the list of such calls.

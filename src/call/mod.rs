@@ -5,6 +5,7 @@ mod auto_pay;
 mod context;
 mod ending;
 mod expiry;
+mod fitting;
 mod invoke;
 mod metering;
 mod pending;
