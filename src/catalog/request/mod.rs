@@ -299,6 +299,10 @@ pub(super) fn wrong(problem: impl std::fmt::Display) -> Error {
     Error::uncharged(Code::InvalidArguments, format!("{problem}."))
 }
 
+fn content_type(headers: &HeaderMap) -> Option<&str> {
+    headers.get(http::header::CONTENT_TYPE)?.to_str().ok()
+}
+
 fn query_pairs(query: &str) -> Vec<(String, String)> {
     url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }

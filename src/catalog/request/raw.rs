@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::arguments::{self, default_place};
 use super::read_back::{self, ReadBack, Sent};
 use super::{HttpRequest, Occasion, Outgoing, Prepared, by_arguments, confine, fixed, json_body, query_pairs};
-use super::{checked_terms, names_credential, unknown_tool, wrong};
+use super::{checked_terms, content_type, names_credential, unknown_tool, wrong};
 use crate::catalog::listing::{Listing, Tool};
 use crate::catalog::manifest::{Kind, Parameter, Place, ToolSpec};
 use crate::catalog::media::BodyKind;
@@ -88,7 +88,7 @@ impl Raw<'_> {
         if bills_by_arguments {
             check_one_reading(&read, body)?;
             // Under another type, the provider might find other arguments in the same bytes.
-            let sent_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+            let sent_type = content_type(&headers);
             if read.is_json && sent_type.is_none_or(|sent| BodyKind::of(sent) != BodyKind::Json) {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             }
@@ -121,7 +121,7 @@ impl Raw<'_> {
 /// belongs anywhere else.
 fn add_fixed(spec: &ToolSpec, tool: &Tool, read: &ReadBack, request: &mut HttpRequest) -> bool {
     let has_fields = spec.body.as_ref().is_none_or(|body| body.argument.is_none());
-    let sent_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let sent_type = content_type(&request.headers);
     let is_form = sent_type.is_some_and(|sent| BodyKind::of(sent) == BodyKind::Form);
     for argument in spec.fixed.keys() {
         let default = Parameter { place: default_place(spec, tool, argument), ..Parameter::default() };

@@ -7,11 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 use serde_json::{Map, Value};
 
 use super::arguments::default_place;
-use super::{json_body, wrong};
+use super::{content_type, json_body, wrong};
 use crate::catalog::listing::Tool;
 use crate::catalog::manifest::{Parameter, Place, Style, ToolSpec};
 use crate::catalog::media::BodyKind;
@@ -56,7 +55,7 @@ struct Fields<'a> {
 
 /// An upper bound on the work of [`read`], in the steps that a check of arguments is limited to.
 pub fn steps(spec: &ToolSpec, sent: &Sent<'_>) -> u64 {
-    let kind = sent.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(BodyKind::of);
+    let kind = content_type(sent.headers).map(BodyKind::of);
     let in_body = match kind {
         Some(BodyKind::Form) => memchr::memchr3_iter(b'&', b',', b'|', sent.body).count(),
         Some(BodyKind::Multipart) => memchr::memmem::find_iter(sent.body, b"\n--").count(),
@@ -68,7 +67,7 @@ pub fn steps(spec: &ToolSpec, sent: &Sent<'_>) -> u64 {
 
 pub fn read(spec: &ToolSpec, tool: &Tool, shape: Shape<'_>, sent: &Sent<'_>) -> Result<ReadBack> {
     let mut fields = Fields::new(spec, tool, shape, String::new());
-    let sent_type = sent.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let sent_type = content_type(sent.headers);
     let whole = spec.body.as_ref().and_then(|body| Some((body.argument.as_ref()?, BodyKind::of(&body.media_type))));
     let mut has_unread_body = false;
     let mut is_json = false;
